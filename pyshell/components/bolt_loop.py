@@ -1,0 +1,220 @@
+"""Feeds a bolt, and keeps the ledger of its unsettled inputs.
+
+Storm halts the worker for a second ack or fail of an input, and for an anchor on a settled one. So:
+
+1. Only whoever removes an input from `open` may send its ack or fail, and does so afterwards.
+2. An emit is queued only while its anchors are in `open`. In general a lock makes that one step. The common
+   emit looks up its one anchor and appends its frame in a single expression with no call in between, and
+   CPython hands over the GIL only at calls and loops.
+3. The input in work is a context variable, so no thread or task ever sees another one's input.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from ujson import dumps
+
+from pyshell.components.component import ComponentLoop
+from pyshell.errors import FailTuple, UsageError
+from pyshell.protocol.frames import END, SYNC, unexpected
+from pyshell.protocol.tuples import HEARTBEAT_STREAM, TICK_STREAM, Tuple, values_type
+from pyshell.runtime.session import Session, Shutdown
+
+if TYPE_CHECKING:
+    from pyshell.components.bolt import Bolt
+
+# What an emit without `anchors` is anchored to. A bare id also says that the common emit is safe.
+CURRENT: ContextVar[str | Sequence[str] | None] = ContextVar("pyshell_anchors", default=None)
+
+MANY_OPEN_INPUTS = 100_000
+
+
+class BoltLoop(ComponentLoop):
+    kind = "bolt"
+
+    def __init__(self, bolt: Bolt, session: Session) -> None:
+        super().__init__(bolt, session)
+        self.bolt = bolt
+        # Each unsettled input's id, and that id as JSON.
+        self.open: dict[str, str] = {}
+        self.ticks = 0
+        self._lock = threading.RLock()
+        self._values_types: dict[tuple[str, str], type[tuple[Any, ...]]] = {}
+        self._oldest: tuple[str | None, float] = (None, 0.0)
+        try:
+            fields = self.routes[None, None].fields
+        except UsageError:
+            fields = None
+        self._has_common_emit = fields is not None
+        self.default_fields = fields or ()
+
+    def handle(self, frames: list[Any]) -> None:
+        try:
+            self.feed(frames, self.bolt.process, settle_on_return=True)
+        finally:
+            CURRENT.set(None)
+
+    def feed(self, frames: list[Any], process: Callable[[Tuple], object], settle_on_return: bool) -> None:
+        """Opens each input and hands it to `process`. Runs for every tuple, so it avoids calls."""
+        bolt, session, outbox, unsettled = self.bolt, self.session, self.outbox, self.open
+        values_types, new, set_current, lock = self._values_types, tuple.__new__, CURRENT.set, self._lock
+        for frame in frames:
+            try:
+                tup_id, component, stream = frame["id"], frame["comp"], frame["stream"]
+                values = new(values_types[component, stream], frame["tuple"])
+                tup = new(Tuple, (tup_id, component, stream, frame["task"], values))
+                unsettled[tup_id] = dumps(tup_id)
+            except (KeyError, TypeError):
+                if (first := self._open_uncommon(frame)) is None:
+                    continue
+                tup, tup_id = first, first.id
+            session.progress += 1
+            if bolt.auto_anchor:
+                set_current(tup_id if self._has_common_emit else (tup_id,))
+            else:
+                set_current(())
+            try:
+                process(tup)
+            except Exception as error:
+                self.on_exception(error, [tup])
+                continue
+            finally:
+                if session.stopping:  # The handler may have swallowed Shutdown, with its work unfinished.
+                    raise Shutdown
+            if settle_on_return and bolt.auto_ack:
+                with lock:
+                    quoted = unsettled.pop(tup_id, None)
+                if quoted:
+                    self.acked += 1
+                    outbox.frames.append(f'{{"command":"ack","id":{quoted}}}\nend\n')
+                    if outbox.needs_attention:
+                        outbox.attend()
+
+    def _open_uncommon(self, frame: Any) -> Tuple | None:
+        """Deals with a heartbeat or a tick, or opens the first input from a stream."""
+        try:
+            stream = frame["stream"]
+            if stream == HEARTBEAT_STREAM:
+                self._on_heartbeat()
+                return None
+            component, values_class = frame["comp"], tuple
+            if fields := self.session.handshake.context.input_fields(component, stream):
+                values_class = values_type(fields)
+            tup = Tuple(
+                frame["id"], component, stream, frame["task"], tuple.__new__(values_class, frame["tuple"])
+            )
+            self.open[tup.id] = dumps(tup.id)
+        except (KeyError, TypeError):
+            raise unexpected(frame, "a tuple with id, comp, stream, task and tuple") from None
+        if stream == TICK_STREAM:
+            self._on_tick(tup)
+            return None
+        self._values_types[component, stream] = values_class
+        return tup
+
+    def _on_tick(self, tick: Tuple) -> None:
+        self.session.progress += 1
+        CURRENT.set((tick.id,) if self.bolt.auto_anchor else ())
+        try:
+            self.bolt.process_tick(tick)
+        except Exception as error:
+            self.on_exception(error, [tick])
+        self.settle(tick, "ack")
+        self.ticks += 1
+
+    def _on_heartbeat(self) -> None:
+        self.outbox.send(SYNC)
+        with self._lock:
+            oldest = next(iter(self.open), None)
+        now = self.session.clock()
+        if oldest is None or oldest != self._oldest[0]:
+            self._oldest = (oldest, now)
+        if (
+            now - self._oldest[1] > 2 * self.session.handshake.message_timeout
+            or len(self.open) > MANY_OPEN_INPUTS
+        ):
+            self.session.reporter.warn_once(
+                f"{type(self.bolt).__name__} leaves inputs unsettled. Ack or fail every input: "
+                "the worker keeps each in memory until then, even after it has timed out."
+            )
+
+    def on_exception(self, error: Exception, inputs: Sequence[Tuple]) -> None:
+        asked_to_fail = isinstance(error, FailTuple)
+        if asked_to_fail or self.bolt.auto_fail:
+            for tup in inputs:
+                self.settle(tup, "fail")
+        if not asked_to_fail:
+            self.survive(error, inputs[0] if len(inputs) == 1 else None)
+
+    def settle(self, tup: Tuple | str, verdict: str) -> None:
+        with self._lock:
+            quoted = self.open.pop(input_id(tup), None)
+        if quoted:
+            if verdict == "ack":
+                self.acked += 1
+            else:
+                self.failed += 1
+            self.outbox.send(f'{{"command":"{verdict}","id":{quoted}}}{END}')
+
+    def emit(
+        self,
+        values: Sequence[Any],
+        stream: str | None,
+        anchors: Iterable[Tuple | str] | None,
+        direct_task: int | None,
+        need_task_ids: bool,
+    ) -> list[int] | None:
+        route = self.routes[stream, direct_task]
+        encoded = route.encode(values)
+        ids = self._anchor_ids(anchors)
+        with self._lock:
+            try:
+                quoted = ",".join([self.open[each] for each in ids])
+            except KeyError as missing:
+                raise self.stale(missing.args[0]) from None
+            reply = self.queue_emit(route, f'"anchors":[{quoted}],', encoded, need_task_ids)
+        return self.finish_emit(reply)
+
+    def _anchor_ids(self, anchors: Iterable[Tuple | str] | None) -> Sequence[str]:
+        if isinstance(anchors, Tuple | str):
+            return [input_id(anchors)]
+        if anchors is not None:
+            return [input_id(anchor) for anchor in anchors]
+        current = CURRENT.get()
+        if current is None and self.bolt.auto_anchor and threading.get_ident() != self.session.loop_thread:
+            self.session.reporter.warn_once(
+                "An emit from another thread has no input to anchor to, so it is not tracked. "
+                "Pass anchors=[tup], or anchors=[] if that is what you want."
+            )
+        return [current] if isinstance(current, str) else current or ()
+
+    @staticmethod
+    def stale(tup_id: object) -> UsageError:
+        return UsageError(
+            f"Cannot anchor to the input {tup_id!r}: it is already acked or failed. "
+            "Emit first, or set auto_ack = False and ack it later."
+        )
+
+    def status(self) -> dict[str, Any]:
+        unsettled = len(self.open)
+        # Without ticks, which would make an idle bolt look busy for ever.
+        acked = max(0, self.acked - self.ticks)
+        received = acked + self.failed + unsettled
+        return {
+            **super().status(),
+            "acked": acked,
+            "received": received,
+            "open": unsettled,
+            "finished": False,
+        }
+
+
+def input_id(tup: Any) -> str:
+    tup_id: str = getattr(tup, "id", tup)
+    if not isinstance(tup_id, str):
+        raise UsageError(f"Expected an input tuple or its id, not {tup!r:.100}.")
+    return tup_id

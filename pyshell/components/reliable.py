@@ -1,0 +1,187 @@
+"""The spout that replays what fails.
+
+1. A message is in exactly one place (waiting, in flight, or backing off) until it is acked or given up.
+2. The cache is updated before any of the user's hooks runs, so no override or exception can lose a message.
+3. Replays and new messages alike wait for room in the window. Nothing sleeps in the spout's turn.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import threading
+from collections import deque
+from collections.abc import Hashable
+from typing import Any
+
+from pyshell.components.message import Message
+from pyshell.components.retry import Backoff, Window
+from pyshell.components.spout import Spout, SpoutLoop
+from pyshell.errors import UsageError
+from pyshell.protocol.routes import Route
+from pyshell.runtime.session import Session
+
+MIN_PENDING_KEY = "pyshell.min.pending"
+# How far another thread may emit ahead of the window.
+READ_AHEAD = 1000
+
+
+class ReliableSpout(Spout):
+    """Caches every emit until it is acked, and replays it when it fails."""
+
+    max_fails: int | None = None
+    backoff: Backoff | float = Backoff()
+    max_pending = 10_000
+    dead_letter_stream: str | None = None
+
+    _storm: ReliableLoop
+
+    def on_ack(self, message: Message, /) -> None:
+        """The message's whole tree was processed."""
+
+    def on_fail(self, message: Message, /) -> None:
+        """An attempt failed or timed out. The replay needs nothing from you."""
+
+    def on_give_up(self, message: Message, /) -> None:
+        """The message failed after `max_fails` replays."""
+
+    @property
+    def unacked_tuples(self) -> dict[Any, list[Any]]:
+        """A copy of the cache: values by message id."""
+        return {message.id: message.values for message in self._storm.messages()}
+
+    def _released(self, message: Message, acked: bool) -> None:
+        """For sources: the message has left the cache, and its dead letter too if it had one."""
+
+    def _make_loop(self, session: Session) -> ReliableLoop:
+        return ReliableLoop(self, session)
+
+
+class ReliableLoop(SpoutLoop):
+    spout: ReliableSpout
+
+    def __init__(self, spout: ReliableSpout, session: Session) -> None:
+        super().__init__(spout, session)
+        self.cached = self.replays = self.give_ups = 0
+        self.waiting: deque[Message] = deque()
+        self._backing_off: list[tuple[float, int, Message]] = []
+        self._numbers = itertools.count(1)
+        self._room = threading.Event()
+        self._clock = session.clock
+        self._timeout = session.handshake.message_timeout
+        self._apply_settings()
+
+    def start(self) -> None:
+        super().start()
+        self._apply_settings()  # Again, since `initialize` may have changed them.
+
+    def _apply_settings(self) -> None:
+        spout, handshake = self.spout, self.session.handshake
+        if not isinstance(spout.max_pending, int) or spout.max_pending < 1:
+            raise UsageError(f"max_pending must be a whole number above 0, not {spout.max_pending!r}.")
+        if spout.max_fails is not None and (not isinstance(spout.max_fails, int) or spout.max_fails < 0):
+            raise UsageError(f"max_fails must be None or a whole number from 0, not {spout.max_fails!r}.")
+        if not isinstance(spout.backoff, Backoff | int | float):
+            raise UsageError(
+                f"backoff must be a Backoff or the first wait in seconds, not {spout.backoff!r}."
+            )
+        self._backoff = spout.backoff if isinstance(spout.backoff, Backoff) else Backoff(spout.backoff)
+        self._dead_letters = self.routes[spout.dead_letter_stream, None] if spout.dead_letter_stream else None
+        most = min(spout.max_pending, int(handshake.number("topology.max.spout.pending", spout.max_pending)))
+        self.window = Window(self._timeout, max(1, int(handshake.number(MIN_PENDING_KEY, 1))), most)
+
+    def messages(self) -> list[Message]:
+        return [*self.in_flight.values(), *self.waiting, *(entry[2] for entry in self._backing_off)]
+
+    def has_room(self) -> bool:
+        return self.cached < self.spout.max_pending and len(self.waiting) < READ_AHEAD
+
+    def emit(
+        self, route: Route, encoded: str, tup_id: Hashable | None, need_task_ids: bool
+    ) -> list[int] | None:
+        in_turn = threading.get_ident() == self.session.loop_thread
+        while not in_turn and not self.has_room():
+            self._room.clear()
+            if not self.has_room():
+                self._room.wait()
+        message = Message(next(self._numbers) if tup_id is None else tup_id, route, encoded, self._clock)
+        self.cached += 1
+        if need_task_ids or (in_turn and not self.waiting and len(self.in_flight) < self.window.size):
+            return self._attempt(message, message._born, need_task_ids)
+        self.waiting.append(message)
+        return None
+
+    def _attempt(self, message: Message, now: float, need_task_ids: bool = False) -> list[int] | None:
+        message.attempts += 1
+        message._sent = now
+        return self.send(message._route, message._encoded, message, need_task_ids)
+
+    def on_next(self) -> None:
+        now, room = self._clock(), self.window.size - len(self.in_flight)
+        while room > 0 and self._backing_off and self._backing_off[0][0] <= now:
+            self.replays += 1
+            self._attempt(heapq.heappop(self._backing_off)[2], now)
+            room -= 1
+        while room > 0 and self.waiting:
+            self._attempt(self.waiting.popleft(), now)
+            room -= 1
+        if self.has_room():
+            if not self._room.is_set():
+                self._room.set()
+            if room > 0:
+                super().on_next()
+
+    def on_ack(self, token: Message) -> None:
+        self.acked += 1
+        self.window.on_ack(self._clock() - token._sent, self.cached - len(self._backing_off))
+        self.cached -= 1
+        spout = self.spout
+        if token._stands_for is not None:
+            spout._released(token._stands_for, False)
+            return
+        spout._released(token, True)
+        self.call(spout.ack, token.id)
+        self.call(spout.on_ack, token)
+
+    def on_fail(self, token: Message) -> None:
+        self.failed += 1
+        spout, now = self.spout, self._clock()
+        token.timed_out = now - token._sent >= self._timeout
+        if token.timed_out:
+            self.window.shrink()
+            self.session.reporter.warn(
+                f"Message {token.id!r:.100} failed after {now - token._sent:.1f} s, so it probably timed out "
+                f"(topology.message.timeout.secs is {self._timeout:g}): a bolt is slow, or did not ack it."
+            )
+        is_dead_letter = token._stands_for is not None
+        giving_up = not is_dead_letter and spout.max_fails is not None and token.attempts > spout.max_fails
+        if giving_up:
+            self._give_up(token)
+        else:
+            due = now + self._backoff.delay(token.attempts)
+            heapq.heappush(self._backing_off, (due, self.failed, token))
+        if not is_dead_letter:
+            self.call(spout.fail, token.id)
+            self.call(spout.on_fail, token)
+        if giving_up:
+            self.call(spout.on_give_up, token)
+
+    def _give_up(self, message: Message) -> None:
+        self.give_ups += 1
+        route, values = self._dead_letters, message.values
+        if route and not route.unheard and (route.fields is None or len(route.fields) == len(values)):
+            letter = Message(message.id, route, message._encoded, self._clock)
+            letter._stands_for = message
+            self._attempt(letter, letter._born)  # It takes the failed message's place in the window.
+            return
+        self.cached -= 1
+        text = f"Gave up on message {message.id!r} after {message.attempts} attempt(s). Values: {values!r}"
+        if route:
+            text += f" (the stream {route.stream!r} has no subscriber, or other fields)"
+        # This is the only record of the values, so the throttle must not swallow it.
+        if not self.session.reporter.error(text):
+            self.session.reporter.log(text, "error")
+        self.spout._released(message, False)
+
+    def status(self) -> dict[str, Any]:
+        return {**super().status(), "open": self.cached}

@@ -1,0 +1,65 @@
+"""The retry policy: how long a replay waits, and how many messages may be in flight."""
+
+from __future__ import annotations
+
+import random
+
+from pyshell.errors import UsageError
+
+# Our own generator, so that a seed of the user's keeps its sequence.
+_random = random.Random()
+
+
+class Backoff:
+    """The wait before a replay: `first` seconds, times `factor` each time, up to `cap`.
+
+    Each wait is cut by a random part of up to `jitter`, so that messages that failed together spread out.
+    """
+
+    def __init__(
+        self, first: float = 0.1, factor: float = 2.0, cap: float = 30.0, jitter: float = 0.5
+    ) -> None:
+        if not (first >= 0 and factor >= 1 and cap >= 0 and 0 <= jitter <= 1):
+            raise UsageError("Backoff needs first >= 0, factor >= 1, cap >= 0 and jitter from 0 to 1.")
+        self.first = first
+        self.factor = float(factor)
+        self.cap = cap
+        self.jitter = jitter
+
+    def delay(self, fails: int) -> float:
+        try:
+            full = min(self.cap, self.first * self.factor ** (fails - 1))
+        except OverflowError:
+            full = self.cap if self.first else 0.0
+        return full * (1 - self.jitter * _random.random())
+
+
+class Window:
+    """How many messages may be in flight, so that queues never grow until everything in them times out.
+
+    The quickest ack so far is the topology's own latency; the rest of the timeout is room for queueing.
+    An ack within a quarter of that room allows one more message, which doubles the window each round trip,
+    so the queue peaks at half the room. A later ack, or a timeout, allows one fewer.
+    """
+
+    def __init__(self, timeout: float, least: int, most: int) -> None:
+        self._timeout = timeout
+        self._least = min(least, most)
+        self._most = most
+        # A bolt that takes a second per tuple gets through the first round in time.
+        self.size = min(max(int(timeout), 2, least), most)
+        self._quickest = self._good_time = self._too_late = float("inf")
+
+    def on_ack(self, latency: float, in_flight: int) -> None:
+        if latency < self._quickest:
+            room = max(self._timeout - latency, self._timeout / 4)
+            self._quickest, self._good_time, self._too_late = latency, latency + room / 4, latency + room / 2
+        if latency < self._good_time:
+            # Only a window that is in use has proved anything.
+            if self.size < self._most and self.size <= 2 * in_flight:
+                self.size += 1
+        elif latency > self._too_late:
+            self.shrink()
+
+    def shrink(self) -> None:
+        self.size = max(self._least, self.size - 1)

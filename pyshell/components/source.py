@@ -1,0 +1,73 @@
+"""A reliable spout that reads from a generator."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pyshell.components.reliable import ReliableLoop, ReliableSpout
+from pyshell.errors import UsageError
+from pyshell.runtime.session import Session
+
+
+class SourceSpout(ReliableSpout):
+    _storm: SourceLoop
+
+    def source(self) -> Iterable[Sequence[Any]]:
+        """Yields each message's values. Runs on a thread of its own, so it may block.
+
+        For an id or a named stream, call `self.emit` here in place of `yield`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define source(self).")
+
+    def next_tuple(self) -> None:
+        """The source's thread does the emitting."""
+
+    @property
+    def finished(self) -> bool:
+        """Whether the source has ended and every message is settled."""
+        return self._storm.finished
+
+    def _make_loop(self, session: Session) -> SourceLoop:
+        return SourceLoop(self, session)
+
+
+class SourceLoop(ReliableLoop):
+    spout: SourceSpout
+
+    def __init__(self, spout: SourceSpout, session: Session) -> None:
+        super().__init__(spout, session)
+        self.reader = threading.Thread(target=self._read_source, name="pyshell-source", daemon=True)
+        self._ended = False
+        self._failure: BaseException | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self._ended and not self.cached
+
+    def start(self) -> None:
+        super().start()
+        self.reader.start()
+
+    def _read_source(self) -> None:
+        emit = self.spout.emit
+        try:
+            for values in self.spout.source() or ():
+                try:
+                    emit(values)
+                except UsageError as error:  # One bad row must not end the source.
+                    self.survive(error, values)
+            self._ended = True
+        except BaseException as error:
+            self._failure = error
+
+    def on_next(self) -> None:
+        failure = self._failure
+        super().on_next()
+        # A generator cannot go on after an exception, and a spout that has gone quiet would hide it.
+        if failure is not None and not self.waiting:
+            raise failure
+
+    def status(self) -> dict[str, Any]:
+        return {**super().status(), "finished": self.finished}

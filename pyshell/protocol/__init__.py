@@ -1,0 +1,1 @@
+"""Multilang with no I/O: bytes in, messages out."""

@@ -1,0 +1,66 @@
+"""What the host tells a component before anything else."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyshell.protocol.frames import unexpected
+
+
+class Context(dict[str, Any]):
+    """The task's place in the topology: Storm's own dict, with typed access to the common parts."""
+
+    @property
+    def task_id(self) -> int:
+        return int(self.get("taskid", 0))
+
+    @property
+    def component_id(self) -> str:
+        return str(self.get("componentid") or self.get("task->component", {}).get(str(self.task_id), ""))
+
+    @property
+    def task_index(self) -> int:
+        """This task's position among its component's tasks, from 0."""
+        return self.tasks().index(self.task_id)
+
+    def tasks(self, component: str | None = None) -> list[int]:
+        """The sorted task ids of a component; of this one by default."""
+        wanted = component or self.component_id
+        return sorted(int(task) for task, name in self.get("task->component", {}).items() if name == wanted)
+
+    def input_fields(self, component: str, stream: str = "default") -> tuple[str, ...] | None:
+        fields = self.get("source->stream->fields", {}).get(component, {}).get(stream)
+        return None if fields is None else tuple(fields)
+
+
+class Handshake:
+    def __init__(self, frame: Any) -> None:
+        try:
+            self.pid_dir: str = frame["pidDir"]
+            self.conf: dict[str, Any] = dict(frame["conf"])
+            self.context = Context(frame["context"])
+        except (KeyError, TypeError, ValueError):
+            # The keys alone, because a conf may hold secrets.
+            shown = list(frame) if isinstance(frame, dict) else frame
+            raise unexpected(shown, "a handshake with pidDir, conf and context") from None
+        # Only our own hosts announce any.
+        self.features = frozenset(frame.get("pyshell", ()))
+
+    def number(self, key: str, default: float) -> float:
+        value = self.conf.get(key)
+        return default if value is None else float(value)
+
+    @property
+    def message_timeout(self) -> float:
+        return self.number("topology.message.timeout.secs", 30)
+
+    @property
+    def heartbeat_timeout(self) -> float:
+        return self.number(
+            "topology.subprocess.timeout.secs", self.number("supervisor.worker.timeout.secs", 30)
+        )
+
+    @property
+    def has_ackers(self) -> bool:
+        # Unset means one acker per worker.
+        return self.number("topology.acker.executors", 1) > 0

@@ -1,0 +1,98 @@
+"""Where an emit may go. Storm halts the worker, or drops the tuple, for each case refused here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ujson import dumps
+
+from pyshell.errors import UsageError
+from pyshell.protocol.frames import EMIT, EMIT_FOR_TASK_IDS, END
+from pyshell.protocol.handshake import Context
+from pyshell.protocol.values import encode_values
+
+
+class Route:
+    """One stream, and for a direct emit one task."""
+
+    def __init__(self, stream: str, task: int | None, fields: Sequence[str] | None, unheard: bool) -> None:
+        self.stream = stream
+        self.task = task
+        self.fields = fields
+        self.unheard = unheard
+        self._address = "" if stream == "default" else f'"stream":{dumps(stream)},'
+        if task is not None:
+            # Storm 2.6+ casts this to Long, which small numbers are not; every host then cuts it to 32 bits.
+            self._address += f'"task":{task + 2**32},'
+
+    def encode(self, values: Any) -> str:
+        fields = self.fields
+        if fields is None:
+            fields = [str(at) for at in range(len(values))] if isinstance(values, list | tuple) else []
+        return encode_values(values, fields)
+
+    def frame(self, tracking: str, encoded: str, ask_task_ids: bool = False) -> str:
+        """`tracking` is the frame's `id` or `anchors` member with its comma, or nothing."""
+        return (
+            f'{EMIT_FOR_TASK_IDS if ask_task_ids else EMIT}{self._address}{tracking}"tuple":{encoded}}}{END}'
+        )
+
+
+class Routes(dict[tuple[str | None, int | None], Route]):
+    """Routes by (stream, direct task), each checked on first use."""
+
+    def __init__(self, context: Context, declared: Mapping[str, Sequence[str]]) -> None:
+        self._context = context
+        # Storm's word counts; `outputs` serves a host that does not say.
+        self._fields: Mapping[str, Sequence[str]] | None = context.get(
+            "stream->outputfields", declared or None
+        )
+        self._targets: dict[str, dict[str, Any]] = context.get("stream->target->grouping", {})
+
+    def __missing__(self, key: tuple[str | None, int | None]) -> Route:
+        stream, task = key
+        stream = "default" if stream is None else stream
+        if not isinstance(stream, str):
+            raise UsageError(f"stream must be a stream's name, not {stream!r:.50}.")
+        fields = self._fields_of(stream)
+        if task is None:
+            self._check_plain(stream)
+        else:
+            self._check_direct(stream, task)
+        unheard = bool(self._targets) and not self._targets.get(stream)
+        route = self[key] = Route(stream, task, fields, unheard)
+        return route
+
+    def _fields_of(self, stream: str) -> Sequence[str] | None:
+        if self._fields is None:
+            return None
+        names = [name for name in self._fields if not name.startswith("__")]
+        if stream not in names:
+            raise UsageError(
+                f"{self._context.component_id!r} emits on the stream {stream!r}, but declares "
+                f"{', '.join(map(repr, names)) or 'none'}: add it to `outputs`."
+            )
+        return self._fields[stream]
+
+    def _subscribers(self, stream: str, direct: bool) -> list[str]:
+        groupings = self._targets.get(stream, {})
+        return [name for name, grouping in groupings.items() if (grouping.get("type") == "DIRECT") == direct]
+
+    def _check_plain(self, stream: str) -> None:
+        if subscribers := self._subscribers(stream, direct=True):
+            raise UsageError(f"{subscribers[0]!r} reads the stream {stream!r} directly: pass direct_task.")
+
+    def _check_direct(self, stream: str, task: int) -> None:
+        if type(task) is not int or not 0 < task < 2**31:
+            raise UsageError(f"direct_task must be a task id, not {task!r:.50}.")
+        if not self._targets:
+            return
+        tasks = [
+            each for name in self._subscribers(stream, direct=True) for each in self._context.tasks(name)
+        ]
+        if task not in tasks:
+            raise UsageError(
+                f"Task {task} does not read the stream {stream!r} with a direct grouping; "
+                f"the tasks that do: {', '.join(map(str, tasks)) or 'none'}."
+            )

@@ -1,0 +1,50 @@
+"""A bolt's input."""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from functools import cache
+from typing import Any, NamedTuple
+
+TICK_STREAM = "__tick"
+HEARTBEAT_STREAM = "__heartbeat"
+
+
+class _TupleParts(NamedTuple):
+    id: str
+    component: str
+    stream: str
+    task: int
+    values: Any
+
+
+class Tuple(_TupleParts):
+    """A bolt's input. Read a field as `tup["word"]`, `tup.values.word` or `tup.values[0]`."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        values = self.values
+        try:
+            return values[values._positions[key]]
+        except (KeyError, AttributeError, TypeError):
+            if not isinstance(key, str):
+                return tuple.__getitem__(self, key)
+        fields = ", ".join(getattr(values, "_positions", ())) or "no named fields"
+        raise KeyError(f"no field {key!r}: stream {self.stream!r} of {self.component!r} has {fields}")
+
+
+@cache
+def values_type(fields: tuple[str, ...]) -> type[tuple[Any, ...]]:
+    """A named tuple that also knows the fields whose names are no Python identifiers."""
+    members = {
+        "__slots__": (),
+        "_positions": {name: position for position, name in enumerate(fields)},
+        # Lets a tuple travel to a process pool.
+        "__reduce__": lambda self: (named_values, (fields, tuple(self))),
+    }
+    return type("Values", (namedtuple("Values", fields, rename=True),), members)
+
+
+def named_values(fields: tuple[str, ...], values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple.__new__(values_type(fields), values)

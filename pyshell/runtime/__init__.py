@@ -1,0 +1,1 @@
+"""One Python process under a Storm host."""

@@ -1,0 +1,224 @@
+"""The life of a component's process: handshake, loop, shutdown."""
+
+from __future__ import annotations
+
+import faulthandler
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn, Protocol
+
+from pyshell.errors import ProtocolError, StormWentAwayError
+from pyshell.protocol.frames import frame, shorten
+from pyshell.protocol.handshake import Handshake
+from pyshell.runtime.inbox import Inbox
+from pyshell.runtime.outbox import Outbox
+from pyshell.runtime.pipes import Pipes, redirect_output, take_over
+from pyshell.runtime.reporter import PERIOD, StormHandler, describe
+from pyshell.runtime.session import Loop, Session, Shutdown
+from pyshell.runtime.watchdog import INTERVAL, Watchdog
+
+SHORTEST_GRACE = 3.0
+
+
+class Servable(Protocol):
+    def _attach(self, session: Session) -> Loop: ...
+
+
+def serve(load: Callable[[str], Servable], launched: bool = False) -> NoReturn:
+    """Runs the component that `load` returns for the handshake's component id, until Storm ends it."""
+    if os.isatty(0):
+        sys.exit("Storm starts this component and talks to it on stdin. Try `pyshell run TOPOLOGY_FILE`.")
+    pipes = take_over()
+    inbox, outbox = Inbox(pipes.read), Outbox(pipes.write)
+    try:
+        handshake = Handshake(inbox.receive_one())
+        with open(os.path.join(handshake.pid_dir, str(os.getpid())), "w"):
+            outbox.send(frame(pid=os.getpid()))
+        outbox.flush()
+    except (ProtocolError, StormWentAwayError, OSError) as error:
+        redirect_output(pipes.stderr)
+        pipes.capture.drain()
+        sys.exit("\n".join([*pipes.capture.early_lines, f"pyshell: no handshake. {error}"]))
+    sys.exit(Process(pipes, Session(handshake, inbox, outbox, time.monotonic, launched=launched)).run(load))
+
+
+class Process:
+    def __init__(self, pipes: Pipes, session: Session) -> None:
+        self._pipes = pipes
+        self._session = session
+        self._pid = os.getpid()
+        self._loop: Loop | None = None
+        self._dump_to = pipes.stderr
+        self._deadline_lock = threading.RLock()
+        self._deadline_set = False
+        self._log_handler = StormHandler(session.reporter)
+
+    def run(self, load: Callable[[str], Servable]) -> int:
+        session = self._session
+        status = 0
+        try:
+            try:
+                self._set_up()
+                loop = load(session.handshake.context.component_id)._attach(session)
+                self._announce(loop)
+                loop.start()
+                self._loop = loop
+                while True:
+                    loop.step()
+            finally:
+                session.stopping = True
+        except (Shutdown, StormWentAwayError):
+            pass
+        except BaseException as error:
+            if os.getpid() != self._pid:
+                self._leave_forked_child(error)
+            status = 1
+            self._report_crash(str(error) if isinstance(error, ProtocolError) else describe(error))
+        return self._shut_down() or status
+
+    def _set_up(self) -> None:
+        session = self._session
+        # A group of our own lets us end the user's child processes with us.
+        with suppress(PermissionError):
+            os.setpgid(0, 0)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+        os.register_at_fork(after_in_child=self._after_fork)
+        if path := os.environ.pop("PYSHELL_MONITOR", None):
+            from pyshell.runtime.monitor import Monitor  # Keeps `socket` off a cluster's start-up.
+
+            monitor = Monitor(path)
+            session.reporter.mirror = monitor.send
+            self._dump_to = monitor.fileno()
+        elif "stderr" in session.handshake.features:
+            # This host drains stderr, and there a crash's last words outlive us.
+            redirect_output(self._pipes.stderr)
+        self._announce(None)
+        faulthandler.enable(self._dump_to)
+        self._pipes.capture.forward_to(session.reporter.output)
+        self._route_logging()
+        watchdog = Watchdog(session, self._dump_to, self._on_stall)
+        threading.Thread(target=session.outbox.flush_in_background, name="pyshell-flush", daemon=True).start()
+        threading.Thread(target=self._watch, args=(watchdog,), name="pyshell-watchdog", daemon=True).start()
+
+    def _announce(self, loop: Loop | None) -> None:
+        context = self._session.handshake.context
+        self._session.reporter.mirror(
+            "start",
+            component=context.component_id,
+            task=context.task_id,
+            pid=self._pid,
+            kind=loop and loop.kind,
+        )
+
+    def _route_logging(self) -> None:
+        conf, root = self._session.handshake.conf, logging.getLogger()
+        root.addHandler(self._log_handler)
+        if level := conf.get("pyshell.log.level"):
+            root.setLevel(str(level).upper())
+        elif root.level == logging.WARNING:
+            root.setLevel(logging.DEBUG if conf.get("topology.debug") else logging.INFO)
+
+    def _watch(self, watchdog: Watchdog) -> None:
+        session = self._session
+        summary_due = session.clock() + PERIOD
+        while True:
+            with self._deadline_lock:  # faulthandler has one timer, and the deadline needs it.
+                if self._deadline_set:
+                    return
+                watchdog.check()
+            if watchdog.seconds_without_progress() > 1 and self._pipes.hung_up():
+                signal.pthread_kill(session.loop_thread, signal.SIGTERM)
+            if session.clock() > summary_due:
+                summary_due = session.clock() + PERIOD
+                session.reporter.summarise()
+            self._report_status()
+            time.sleep(INTERVAL)
+
+    def _report_status(self) -> None:
+        if self._loop is not None:
+            self._session.reporter.mirror("status", busy=self._session.busy, **self._loop.status())
+
+    def _on_signal(self, number: int, stack: object) -> None:
+        if not self._session.stopping:
+            self._session.stopping = True
+            self._set_deadline()
+            raise Shutdown
+
+    def _on_stall(self, report: str) -> None:
+        self._report_crash(report)
+        self._end_children()
+        os._exit(1)
+
+    def _set_deadline(self) -> None:
+        """From here on the process ends in time, with every thread's stack, whatever the user's code does."""
+        with self._deadline_lock:
+            if not self._deadline_set:
+                self._deadline_set = True
+                grace = self._session.handshake.number("supervisor.worker.shutdown.sleep.secs", 0)
+                faulthandler.dump_traceback_later(max(grace, SHORTEST_GRACE), exit=True, file=self._dump_to)
+
+    def _report_crash(self, text: str) -> None:
+        session = self._session
+        self._set_deadline()
+        self._pipes.capture.drain()
+        session.reporter.mirror("crash", text=text)
+        with suppress(StormWentAwayError, ProtocolError, OSError):
+            session.outbox.send(frame(command="error", msg=shorten(text)))
+            session.outbox.flush()
+            if self._loop is None and threading.get_ident() == session.loop_thread:
+                # A stock spout host reads only after it has written, and would see just a broken pipe.
+                session.inbox.receive(1.0)
+        # Last, because a stock host logs and forgets what it finds on stderr when it writes.
+        with suppress(OSError):
+            os.write(self._pipes.stderr, f"{shorten(text)}\n".encode(errors="backslashreplace"))
+
+    def _shut_down(self) -> int:
+        session = self._session
+        self._set_deadline()
+        # The host's stderr may be closed by now, and a `print` must not cut `close()` short.
+        redirect_output(self._pipes.capture.entry)
+        status = 0
+        try:
+            if self._loop is not None:
+                self._loop.stop()
+        except StormWentAwayError:
+            pass
+        except Exception as error:
+            status = 1
+            self._report_crash(describe(error))
+        self._end_children()
+        self._pipes.capture.drain()
+        session.reporter.summarise()
+        self._report_status()
+        session.reporter.mirror("closed")
+        with suppress(StormWentAwayError):
+            session.outbox.flush()
+        return status
+
+    def _end_children(self) -> None:
+        self._session.stopping = True  # So that our own handler ignores the signal.
+        with suppress(OSError):
+            os.killpg(self._pid, signal.SIGTERM)
+
+    def _after_fork(self) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        root = logging.getLogger()
+        if self._log_handler in root.handlers:
+            root.removeHandler(self._log_handler)
+            root.addHandler(logging.StreamHandler())
+
+    @staticmethod
+    def _leave_forked_child(error: BaseException) -> NoReturn:
+        """The user's forked child has unwound into our loop, and must not shut the component down."""
+        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            os._exit(error.code or 0)
+        print(describe(error), file=sys.stderr)
+        os._exit(1)

@@ -1,0 +1,108 @@
+"""Logs and errors, on their way to Storm."""
+
+from __future__ import annotations
+
+import logging
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+from pyshell.errors import StormWentAwayError, UsageError
+from pyshell.protocol.frames import LOG_LEVELS, frame, shorten
+from pyshell.runtime.outbox import Outbox
+
+# Storm itself keeps no more errors than this.
+REPORTS_PER_PERIOD = 5
+PERIOD = 10.0
+
+
+class Throttle:
+    """Lets a few reports through in each period, and counts the rest."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._period_end = float("-inf")
+        self._passed = 0
+        self._held_back = 0
+
+    def allows(self) -> bool:
+        if self._clock() >= self._period_end:
+            self._period_end = self._clock() + PERIOD
+            self._passed = 0
+        self._passed += 1
+        self._held_back += self._passed > REPORTS_PER_PERIOD
+        return self._passed <= REPORTS_PER_PERIOD
+
+    def take_held_back(self) -> int:
+        count, self._held_back = self._held_back, 0
+        return count
+
+
+class Reporter:
+    def __init__(self, outbox: Outbox, clock: Callable[[], float]) -> None:
+        self.mirror: Callable[..., None] = lambda event, **fields: None
+        self._outbox = outbox
+        self._throttles = {"errors": Throttle(clock), "warnings": Throttle(clock)}
+        self._warned: set[str] = set()
+
+    def log(self, text: str, level: str = "info") -> None:
+        if level not in LOG_LEVELS:
+            raise UsageError(f"Unknown log level {level!r}; the levels are {', '.join(LOG_LEVELS)}.")
+        self.mirror("log", level=level, text=text)
+        self._send(frame(command="log", msg=shorten(text), level=LOG_LEVELS[level]))
+
+    def output(self, line: str) -> None:
+        self.mirror("output", text=line)
+        self._send(frame(command="log", msg=shorten(line), level=LOG_LEVELS["info"]))
+
+    def warn(self, text: str) -> None:
+        if self._throttles["warnings"].allows():
+            self.log(text, "warn")
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.log(text, "warn")
+
+    def error(self, text: str, cause: BaseException | None = None) -> bool:
+        """Reports to Storm's errors, unless there is a flood; says whether it did."""
+        if not self._throttles["errors"].allows():
+            return False
+        if cause is not None:
+            text = f"{text}\n{describe(cause)}"
+        self.mirror("error", text=text)
+        self._send(frame(command="error", msg=shorten(text)))
+        return True
+
+    def summarise(self) -> None:
+        """Says how much the throttles held back. Never waits."""
+        for kind, throttle in self._throttles.items():
+            if count := throttle.take_held_back():
+                text = f"{count} more {kind} were not reported."
+                self.mirror("log", level="warn", text=text)
+                self._outbox.post(frame(command="log", msg=text, level=LOG_LEVELS["warn"]))
+
+    def _send(self, report: str) -> None:
+        # A log line must not cut `close()` short.
+        with suppress(StormWentAwayError):
+            self._outbox.send(report)
+
+
+class StormHandler(logging.Handler):
+    """Sends `logging` records to the worker's log, each at its level."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(name)s: %(message)s"))
+        self._reporter = reporter
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = ("trace", "debug", "info", "warn", "error")[max(0, min(record.levelno // 10, 4))]
+        try:
+            self._reporter.log(self.format(record), level)
+        except Exception:
+            self.handleError(record)
+
+
+def describe(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error)).rstrip()
