@@ -1,0 +1,95 @@
+package pyshell.hosts;
+
+import com.fasterxml.jackson.core.JsonParser;
+import java.io.File;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.io.Reader;
+import java.nio.charset.StandardCharsets;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.TimeUnit;
+import org.apache.storm.multilang.ShellMsg;
+import org.apache.storm.task.TopologyContext;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** One subprocess and its three pipes. */
+final class Child {
+    private static final int STDERR_TAIL_CHARS = 4000;
+
+    final FrameOutput output = new FrameOutput();
+    final FrameInput input;
+    /** Why the host ended the process, if it did. */
+    volatile String killedFor;
+    volatile Number pid;
+
+    private final Process process;
+    private final Thread stderrDrain;
+    private final StringBuffer stderrTail = new StringBuffer();
+    private JsonParser parser;
+
+    Child(List<String> command, TopologyContext context) throws IOException {
+        process = new ProcessBuilder(command).directory(new File(context.getCodeDir())).start();
+        input = new FrameInput(process.getInputStream());
+        Logger log = LoggerFactory.getLogger(context.getThisComponentId());
+        Host.startThread(context, "stdin", () -> output.pumpInto(process.getOutputStream()));
+        stderrDrain = Host.startThread(context, "stderr", () -> drainStderr(log));
+    }
+
+    void handshake(FrameOutput.Frame greeting) throws IOException {
+        output.send(greeting);
+        parser = Json.FACTORY.createParser(input);
+        Object reply = Json.read(parser, parser.nextToken());
+        if (!(reply instanceof Map && ((Map<?, ?>) reply).get("pid") instanceof Number)) {
+            throw new IOException("Expected a pid in reply to the handshake, but got " + reply);
+        }
+        pid = (Number) ((Map<?, ?>) reply).get("pid");
+    }
+
+    ShellMsg read() throws IOException {
+        return Json.readMessage(parser);
+    }
+
+    void sendTaskIds(List<Integer> tasks) {
+        output.send(out -> Json.write(out, tasks));
+    }
+
+    private void drainStderr(Logger log) {
+        char[] chunk = new char[1 << 14];
+        try (Reader stderr = new InputStreamReader(process.getErrorStream(), StandardCharsets.UTF_8)) {
+            for (int count = stderr.read(chunk); count >= 0; count = stderr.read(chunk)) {
+                stderrTail.append(chunk, 0, count).delete(0, Math.max(0, stderrTail.length() - STDERR_TAIL_CHARS));
+                for (String line : new String(chunk, 0, count).split("\n")) {
+                    log.info("{}", line);
+                }
+            }
+        } catch (IOException closedByDestroy) {
+            // Nothing more can come.
+        }
+    }
+
+    void kill(String reason) {
+        killedFor = reason;
+        process.destroyForcibly();
+    }
+
+    /** Ends the process, gently first: `destroy` also closes the pipes that carry its last output. */
+    int stop() throws InterruptedException {
+        output.close();
+        if (!process.waitFor(1, TimeUnit.SECONDS)) {
+            // On another thread, because closing stdin waits for a write that the child may never read.
+            new Thread(process::destroy).start();
+            if (!process.waitFor(3, TimeUnit.SECONDS)) {
+                process.destroyForcibly();
+            }
+        }
+        int status = process.waitFor();
+        stderrDrain.join(200);
+        return status;
+    }
+
+    String stderrTail() {
+        return stderrTail.toString();
+    }
+}
