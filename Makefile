@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test test-quick test-long lint
+.PHONY: run test test-quick test-long lint lock
 
 run: $(INSTALLED)
 	$(BIN)/pyshell run examples/wordcount/topology.py
@@ -20,6 +20,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lock: $(INSTALLED)
+	$(BIN)/python tools/lock.py $(or $(LOCKS),pyshell/jvm/locks/*.lock tests/support/locks/*.lock)
 
 $(INSTALLED): setup.cfg
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -1,0 +1,77 @@
+"""Fetches the jars that a lock file lists into the user's cache."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import platformdirs
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from pyshell.errors import PyshellError
+
+STORM_VERSION = "2.8.3"
+LOCKS = Path(__file__).with_name("locks")
+MAVEN_CENTRAL = "https://repo.maven.apache.org/maven2"
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("pyshell")
+
+
+def repository_url() -> str:
+    return (os.environ.get("PYSHELL_MAVEN_MIRROR") or MAVEN_CENTRAL).rstrip("/") + "/"
+
+
+def storm_jars() -> list[Path]:
+    """All that a LocalCluster or a daemon needs."""
+    return fetch(LOCKS / f"storm-server-{STORM_VERSION}.lock")
+
+
+def storm_client_jars() -> list[Path]:
+    """All that a real worker has on its classpath."""
+    return fetch(LOCKS / f"storm-client-{STORM_VERSION}.lock")
+
+
+def fetch(lock: Path) -> list[Path]:
+    """The lock's jars, in its order. Only one that is missing or damaged takes the network."""
+    import pooch  # Brings in requests, which the verbs that need no Java should not wait for.
+
+    folder = cache_folder() / "maven"
+    url = repository_url()
+    store = pooch.create(path=folder, base_url=url, retry_if_failed=2)
+    store.load_registry(lock)
+    pooch.get_logger().setLevel("ERROR")
+
+    def fetch_one(name: str) -> Path:
+        try:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            return Path(store.fetch(name))
+        except ValueError:
+            raise PyshellError(
+                f"{url}{name} does not have the checksum that pyshell expects: "
+                "try again, or set PYSHELL_MAVEN_MIRROR to another Maven repository."
+            ) from None
+        except OSError as error:
+            if error.filename:
+                raise PyshellError(f"Cannot keep Java's jars in {folder}: {error.strerror}.") from None
+            response = getattr(error, "response", None)
+            cause = "no connection" if response is None else f"HTTP {response.status_code}"
+            raise PyshellError(
+                f"Cannot download {url}{name} ({cause}): "
+                "check the network, or set PYSHELL_MAVEN_MIRROR to a Maven repository that you can reach."
+            ) from None
+
+    names = list(store.registry)
+    progress = Progress(
+        TextColumn(f"Fetching {lock.stem} (first use only)"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("jars"),
+        console=Console(stderr=True),
+        disable=all((folder / name).exists() for name in names),
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    with progress, ThreadPoolExecutor(max_workers=6) as pool:
+        return list(progress.track(pool.map(fetch_one, names), total=len(names)))
