@@ -1,0 +1,128 @@
+"""A Thrift connection to the leading Nimbus, whose failures are sentences."""
+
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from thriftpy2.protocol import TBinaryProtocol
+from thriftpy2.thrift import TApplicationException, TClient, TException
+from thriftpy2.transport import TBufferedTransport, TFramedTransport, TSocket
+
+from pyshell.deploy.seeds import Address, Seeds
+from pyshell.deploy.structs import wire
+from pyshell.errors import PyshellError
+
+CONNECT_TIMEOUT = 3.0
+GREETING_TIMEOUT = 10.0
+# A submit returns only once the jar is replicated to the other Nimbuses.
+CALL_TIMEOUT = 180.0
+
+
+class NimbusError(PyshellError):
+    """Nimbus cannot be reached, or refuses."""
+
+
+class NimbusFailed(NimbusError):
+    """Nimbus met an exception that it does not declare, and so does not describe."""
+
+
+class Connection:
+    def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
+        self.address = address
+        self._socket = socket.create_connection(address, CONNECT_TIMEOUT)
+        try:
+            self._socket.settimeout(GREETING_TIMEOUT)
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if tls:
+                self._socket = tls.wrap_socket(self._socket, server_hostname=address.host)
+            # Storm frames its messages on the plain port only.
+            transport = (TBufferedTransport if tls else TFramedTransport)(TSocket(sock=self._socket))
+            self._client = TClient(wire.Nimbus, TBinaryProtocol(transport))
+            self.masters = self._client.getClusterInfo().masters
+            self._socket.settimeout(CALL_TIMEOUT)
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, method: str, *args: object) -> Any:
+        try:
+            return getattr(self._client, method)(*args)
+        except wire.Taken:
+            raise NimbusError(f"A topology named {args[0]!r} is already on the cluster.") from None
+        except wire.Unknown:
+            raise NimbusError(f"Topology {args[0]!r} is no longer on the cluster.") from None
+        except wire.Invalid as error:
+            raise NimbusError(f"Nimbus refuses the topology: {_one_line(error.text)}.") from None
+        except wire.Denied as error:
+            raise NimbusError(f"Nimbus denies the request: {_one_line(error.text)}.") from None
+        except TApplicationException:
+            raise NimbusFailed(f"Nimbus at {self.address} failed in {method}; its log says why.") from None
+        except (OSError, TException):
+            raise NimbusError(f"Lost the connection to Nimbus at {self.address} during {method}.") from None
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def connect(seeds: Seeds) -> Connection:
+    """The leader, by its advertised name where that works, and otherwise by the seed that turns out to lead."""
+    with ThreadPoolExecutor() as pool:  # Dead seeds cost one timeout between them.
+        attempts = list(pool.map(lambda address: _attempt(address, seeds.tls), seeds.addresses))
+    answered = [attempt for attempt in attempts if isinstance(attempt, Connection)]
+    if not answered:
+        raise NimbusError(f"Cannot reach Nimbus at {' or '.join(map(str, attempts))}.")
+    leader = None
+    try:
+        leader = _leader(answered, seeds.tls)
+        return leader
+    finally:
+        for connection in answered:
+            if connection is not leader:
+                connection.close()
+
+
+def _leader(answered: list[Connection], tls: ssl.SSLContext | None) -> Connection:
+    masters = answered[0].masters
+    leading = next((master for master in masters if master.leads), None)
+    if leading is None:
+        raise NimbusError(f"The cluster at {answered[0].address} has no leading Nimbus at the moment.")
+    if len(masters) == 1:  # Through a tunnel, the name that it advertises may belong to another machine.
+        return answered[0]
+    advertised = Address(leading.host, leading.tls_port if tls else leading.port)
+    known = {connection.address: connection for connection in answered}
+    attempt = known.get(advertised) or _attempt(advertised, tls)
+    if isinstance(attempt, Connection):
+        return attempt
+    for connection in answered:
+        try:  # A Nimbus does not say whether it leads, but only the leader takes an upload.
+            connection.call("finishFileUpload", connection.call("beginFileUpload"))
+        except NimbusFailed:
+            continue
+        return connection
+    raise NimbusError(f"Cannot reach the leading Nimbus at {attempt}: add its address to --nimbus.")
+
+
+def _attempt(address: Address, tls: ssl.SSLContext | None) -> Connection | str:
+    """A connection, or the address with the reason why there is none."""
+    try:
+        return Connection(address, tls)
+    except wire.Denied as error:
+        reason = _one_line(error.text)
+    except ssl.SSLCertVerificationError as error:
+        reason = f"its certificate is not trusted: {_one_line(error.verify_message)}; see --tls-ca"
+    except TimeoutError:
+        reason = "no answer in time"
+    except (ssl.SSLError, ConnectionResetError, BrokenPipeError, TException, MemoryError):
+        reason = (
+            "it hung up: is this its TLS port, and does it accept --tls-cert?"
+            if tls
+            else "it does not answer as Nimbus's plain port does: is it another service, TLS or Kerberos?"
+        )
+    except OSError as error:
+        reason = str(error.strerror or error).lower()
+    return f"{address} ({reason})"
+
+
+def _one_line(text: str | None) -> str:
+    return " ".join((text or "no reason given").split()).rstrip(".")

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.support.cluster import Cluster
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cluster" in item.fixturenames:
+            item.add_marker("storm")
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """ZooKeeper, Nimbus and a supervisor as separate processes."""
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.daemons.stop()
