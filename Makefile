@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+STORM_LINES ?= 1.2 2.4 2.7
 
-.PHONY: run test test-quick test-long lint lock
+.PHONY: run test test-quick test-long test-matrix lint lock
 
 run: $(INSTALLED)
 	$(BIN)/pyshell run examples/wordcount/topology.py
@@ -15,6 +16,12 @@ test-quick: $(INSTALLED)
 
 test-long: $(INSTALLED)
 	$(BIN)/pytest -m long
+
+test-matrix: $(INSTALLED)
+	@failed=; for line in $(STORM_LINES); do \
+		echo "Storm $$line"; \
+		PYSHELL_TEST_STORM=$$line $(BIN)/pytest -m "matrix and not long" || failed="$$failed $$line"; \
+	done; test -z "$$failed" || { echo "Failed on Storm$$failed"; exit 1; }
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

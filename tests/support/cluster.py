@@ -64,7 +64,7 @@ class Cluster:
     """Its workers have only storm-client's jars, and a bare `python3` of version `python_version`."""
 
     def __init__(self, home):
-        self.storm = Storm()
+        self.storm = Storm.under_test()
         self.daemons = Daemons(home, self.storm)
         self.address = f"localhost:{self.daemons.settings['nimbus.thrift.port']}"
         self.python = bare_python(home / "python")

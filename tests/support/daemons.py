@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -15,8 +15,11 @@ import yaml
 
 from pyshell import jvm
 from pyshell.jvm.artifacts import LOCKS
+from tests.support.jdks import jdk
 
 TEST_LOCKS = Path(__file__).with_name("locks")
+# Each line's release, on a full JDK of the oldest Java that both it and our hosts allow.
+LINES = {"1.2": ("1.2.4", 8), "2.4": ("2.4.0", 8), "2.7": ("2.7.1", 11), "2.8": (jvm.STORM_VERSION, 17)}
 SLOTS = 6
 QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true"]
 LOG4J = """<Configuration><Appenders>{}</Appenders>
@@ -53,17 +56,22 @@ def locked(name):
     return jvm.fetch(lock if lock.exists() else TEST_LOCKS / lock.name)
 
 
-def java_under_test():
-    home = os.environ.get("PYSHELL_TEST_JAVA_HOME")
-    return Path(home, "bin", "java").absolute() if home else jvm.java()
-
-
 @dataclass
 class Storm:
-    """A Storm version and the Java under it. `make test-matrix` sets both through the environment."""
+    version: str
+    java: Path
 
-    version: str = field(default_factory=lambda: os.environ.get("PYSHELL_TEST_STORM", jvm.STORM_VERSION))
-    java: Path = field(default_factory=java_under_test)
+    @classmethod
+    def under_test(cls):
+        """The default, unless PYSHELL_TEST_STORM names one of the older lines."""
+        line = os.environ.get("PYSHELL_TEST_STORM")
+        return cls.of_line(line) if line else cls(jvm.STORM_VERSION, jvm.java())
+
+    @classmethod
+    def of_line(cls, line):
+        assert line in LINES, f"Storm {line} is not one of {', '.join(LINES)}"
+        version, java_version = LINES[line]
+        return cls(version, jdk(java_version))
 
     @property
     def is_1x(self):
@@ -100,6 +108,8 @@ class Daemons:
         worker_log = f'<File name="log" fileName="{WORKER_LOG}">{LAYOUT}</File>'
         (home / "log4j2/worker.xml").write_text(LOG4J.format(worker_log))
         (home / "log4j2/console.xml").write_text(LOG4J.format(f'<Console name="log">{LAYOUT}</Console>'))
+        # Nimbus binds its TLS port to whatever address the machine's own name has.
+        (home / "conf/hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
         self.settings = {
             **QUICK_STORM,
             "storm.zookeeper.port": self.port(),
@@ -128,6 +138,7 @@ class Daemons:
             f"-Dstorm.home={self.home}",
             f"-Dstorm.log.dir={self.home / 'logs'}",
             f"-Dlog4j.configurationFile={self.home / 'log4j2/console.xml'}",
+            f"-Djdk.net.hosts.file={self.home / 'conf/hosts'}",
             *options,
             "-cp",
             jvm.classpath([*self.storm.daemon_jars(), *jars]),
