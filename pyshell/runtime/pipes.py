@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import select
+import stat
 import sys
 import threading
 from collections import deque
@@ -102,3 +103,27 @@ def redirect_output(descriptor: int) -> None:
 @cache
 def take_over() -> Pipes:
     return Pipes()
+
+
+def take_over_if_greeted() -> None:
+    """Protects a plain script from its own import-time output, which comes before it calls `run()`."""
+    with suppress(OSError):
+        if take_over.cache_info().currsize == 0 and _handshake_is_waiting():
+            take_over()
+
+
+def _handshake_is_waiting() -> bool:
+    if (
+        sys.platform != "linux"
+        or not stat.S_ISFIFO(os.fstat(0).st_mode)
+        or not select.select([0], [], [], 0)[0]
+    ):
+        return False
+    import ctypes  # Only tee(2) can look into a pipe without using up another program's input.
+
+    source, entry = os.pipe()
+    with open(source, "rb") as copy:
+        ctypes.CDLL(None).tee(0, entry, READ_BYTES, os.SPLICE_F_NONBLOCK)
+        os.close(entry)
+        waiting = copy.read()
+    return waiting.startswith(b"{") and all(key in waiting for key in (b'"pidDir"', b'"conf"', b"}\nend\n"))
