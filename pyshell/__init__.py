@@ -1,6 +1,20 @@
 """Python spouts and bolts on Apache Storm."""
 
-from pyshell.components import Backoff, Bolt, Component, Message, ReliableSpout, SourceSpout, Spout, Stream
+from pyshell.components import (
+    AsyncBolt,
+    Backoff,
+    BatchingBolt,
+    Bolt,
+    Component,
+    Message,
+    ReliableSpout,
+    SourceSpout,
+    Spout,
+    Stream,
+    TicklessBatchingBolt,
+    Window,
+    WindowedBolt,
+)
 from pyshell.errors import FailTuple, ProtocolError, PyshellError, StormWentAwayError, UsageError
 from pyshell.protocol.handshake import Context
 from pyshell.protocol.tuples import Tuple
@@ -11,7 +25,9 @@ __version__ = "0.1.0"
 _take_over_if_greeted()
 
 __all__ = [
+    "AsyncBolt",
     "Backoff",
+    "BatchingBolt",
     "Bolt",
     "Component",
     "Context",
@@ -24,6 +40,9 @@ __all__ = [
     "Spout",
     "StormWentAwayError",
     "Stream",
+    "TicklessBatchingBolt",
     "Tuple",
     "UsageError",
+    "Window",
+    "WindowedBolt",
 ]

@@ -75,5 +75,9 @@ class Bolt(Component):
     def is_tick(tup: Tuple) -> bool:
         return tup.stream == TICK_STREAM
 
+    def _inputs_needed(self) -> float:
+        """How many inputs a task should get before it acks any."""
+        return 0
+
     def _make_loop(self, session: Session) -> BoltLoop:
         return BoltLoop(self, session)

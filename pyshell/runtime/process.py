@@ -45,7 +45,9 @@ def serve(load: Callable[[str], Servable], launched: bool = False) -> NoReturn:
         redirect_output(pipes.stderr)
         pipes.capture.drain()
         sys.exit("\n".join([*pipes.capture.early_lines, f"pyshell: no handshake. {error}"]))
-    sys.exit(Process(pipes, Session(handshake, inbox, outbox, time.monotonic, launched=launched)).run(load))
+    epoch = time.time() - time.monotonic()
+    session = Session(handshake, inbox, outbox, time.monotonic, epoch=epoch, launched=launched)
+    sys.exit(Process(pipes, session).run(load))
 
 
 class Process:

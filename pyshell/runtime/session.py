@@ -25,6 +25,7 @@ class Session:
         outbox: Outbox,
         clock: Callable[[], float],
         *,
+        epoch: float = 0.0,
         launched: bool = False,
         reraise: bool = False,
     ) -> None:
@@ -32,6 +33,8 @@ class Session:
         self.inbox = inbox
         self.outbox = outbox
         self.clock = clock
+        # The Unix time at which the clock read zero.
+        self.epoch = epoch
         self.reporter = Reporter(outbox, clock)
         # Whether our launcher started the process, so that no Java of the user's wraps it.
         self.launched = launched
@@ -69,6 +72,9 @@ class Loop(ABC):
 
     def wake(self) -> None:  # noqa: B027
         """Does the work that `wake_at` announced."""
+
+    def finish_work(self) -> None:  # noqa: B027
+        """For the test kit: waits for the handlers that `handle` left running on other threads."""
 
     def status(self) -> dict[str, Any]:
         """Totals for `pyshell run`. Called from another thread."""

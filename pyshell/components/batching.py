@@ -1,0 +1,116 @@
+"""Bolts that handle their inputs in batches."""
+
+from __future__ import annotations
+
+import math
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+from pyshell.components.bolt import Bolt
+from pyshell.components.holding import HoldingLoop, check_positive, outlasts_timeout, time_allowed
+from pyshell.protocol.tuples import Tuple
+from pyshell.runtime.session import Session
+
+SECONDS_WITHOUT_TICKS = 1.0
+
+
+class BatchingBolt(Bolt):
+    """Gathers inputs by `group_key`. A batch is due when it is full, when it is old, or on a tick."""
+
+    batch_size: int | None = None
+    secs_between_batches: float | None = None
+    ticks_between_batches: float = 1
+
+    _storm: BatchLoop
+
+    def group_key(self, tup: Tuple, /) -> Hashable:
+        """Inputs with equal keys share a batch. By default all do."""
+        return None
+
+    def process_batch(self, key: Any, tups: list[Tuple], /) -> None:
+        """Handles one batch. Returning acks its inputs, and an exception fails them."""
+        raise NotImplementedError(f"{type(self).__name__} must define process_batch(self, key, tups).")
+
+    def process(self, tup: Tuple, /) -> None:
+        """Adds the input to its batch."""
+        self._storm.hold(tup)
+
+    def process_tick(self, tup: Tuple, /) -> None:
+        """Processes the batches once `ticks_between_batches` ticks have gone by since the last time."""
+        loop = self._storm
+        loop.ticks_waited += 1
+        if loop.ticks_waited > self.ticks_between_batches and loop.batches:
+            loop.ticks_waited = 0
+            self.process_batches()
+
+    def process_batches(self) -> None:
+        """Processes every batch now."""
+        loop = self._storm
+        while loop.batches:
+            loop.flush(next(iter(loop.batches)))
+
+    def _inputs_needed(self) -> float:
+        return self.batch_size if isinstance(self.batch_size, int) else 0
+
+    def _make_loop(self, session: Session) -> BatchLoop:
+        return BatchLoop(self, session)
+
+
+class TicklessBatchingBolt(BatchingBolt):
+    """A BatchingBolt that pays no heed to ticks."""
+
+    secs_between_batches: float | None = 2.0
+    ticks_between_batches = math.inf
+
+
+class BatchLoop(HoldingLoop):
+    bolt: BatchingBolt
+
+    def __init__(self, bolt: BatchingBolt, session: Session) -> None:
+        super().__init__(bolt, session)
+        # By key, oldest first: when the batch began, and its inputs.
+        self.batches: OrderedDict[Hashable, tuple[float, list[Tuple]]] = OrderedDict()
+        self.ticks_waited = 0
+        self._max_age = math.inf
+
+    def start(self) -> None:
+        super().start()
+        bolt = self.bolt
+        check_positive(bolt, "batch_size", whole=True)
+        check_positive(bolt, "secs_between_batches")
+        tick = self.session.handshake.number("topology.tick.tuple.freq.secs", 0) or math.inf
+        by_ticks = tick * (bolt.ticks_between_batches + 1)
+        self._max_age = bolt.secs_between_batches or (
+            SECONDS_WITHOUT_TICKS if by_ticks == math.inf else math.inf
+        )
+        longest, setting = min((self._max_age, "secs_between_batches"), (by_ticks, "ticks_between_batches"))
+        if longest >= time_allowed(self):
+            self.session.reporter.warn_once(outlasts_timeout(self, setting, longest))
+        self.check_pending("batch_size", bolt.batch_size or 0)
+
+    def hold(self, tup: Tuple) -> None:
+        key = self.bolt.group_key(tup)
+        batch = self.batches.get(key)
+        if batch is None:
+            batch = self.batches[key] = (self.session.clock(), [])
+        batch[1].append(tup)
+        super().hold(tup)
+        if len(batch[1]) >= (self.bolt.batch_size or math.inf):
+            self.flush(key)
+
+    def flush(self, key: Hashable) -> None:
+        _, inputs = self.batches.pop(key)
+        # A copy, so that a handler which empties its list still settles every input.
+        if self.work_on(inputs, self.bolt.process_batch, key, list(inputs)):
+            self.release(inputs)
+
+    def wake_at(self) -> float | None:
+        if not self.batches or self._max_age == math.inf:
+            return None
+        return next(iter(self.batches.values()))[0] + self._max_age
+
+    def wake(self) -> None:
+        now = self.session.clock()
+        while (due := self.wake_at()) is not None and due <= now:
+            self.flush(next(iter(self.batches)))

@@ -1,0 +1,126 @@
+"""Which inputs make up each window, and when each input leaves its last. No clock and no I/O."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+
+from pyshell.protocol.tuples import Tuple
+
+# Times are whole microseconds here, so that no rounding moves an input across the edge of a window.
+MICROS = 1_000_000
+
+
+class Window:
+    """The inputs from `start` up to but not including `end`: seconds, or positions for a window by count."""
+
+    def __init__(self, tuples: list[Tuple], start: float, end: float) -> None:
+        self.tuples = tuples
+        self.start = start
+        self.end = end
+
+    def __iter__(self) -> Iterator[Tuple]:
+        return iter(self.tuples)
+
+    def __len__(self) -> int:
+        return len(self.tuples)
+
+    def __repr__(self) -> str:
+        return f"<Window of {len(self)} from {self.start} to {self.end}>"
+
+
+Close = Callable[[Window], None]
+Leave = Callable[[list[Tuple]], None]
+
+
+class CountWindows:
+    """After every `slide` inputs, the last `size` of them."""
+
+    def __init__(self, size: int, slide: int, close: Close, leave: Leave) -> None:
+        self._size, self._slide, self._close, self._leave = size, slide, close, leave
+        self._held: deque[Tuple] = deque()
+        self._count = self._unseen = 0
+
+    def add(self, tup: Tuple) -> None:
+        self._held.append(tup)
+        self._count += 1
+        self._unseen += 1
+        if self._unseen == self._slide:
+            self._close_next()
+
+    def evict(self, tup: Tuple) -> None:
+        """Makes the input leave now, after at least one window."""
+        while tup in self._held:
+            if self._unseen == len(self._held):
+                self._close_next()
+            else:
+                self._leave([self._held.popleft()])
+
+    def _close_next(self) -> None:
+        held, self._unseen = self._held, 0
+        window = Window(list(held), self._count - len(held), self._count)
+        leaving = [held.popleft() for _ in range(len(held) - (self._size - self._slide))]
+        self._close(window)
+        self._leave(leaving)
+
+
+class TimeWindows:
+    """Windows of `size` that end at each multiple of `slide`. Each closes as the watermark gets there."""
+
+    def __init__(self, size: float, slide: float, lag: float, close: Close, leave: Leave) -> None:
+        self._size, self._slide, self._lag = micros(size), micros(slide), micros(lag)
+        self._close, self._leave = close, leave
+        # In step with each other, in order of time.
+        self._times: list[int] = []
+        self._held: list[Tuple] = []
+        self._watermark: float = -math.inf
+        self._newest: dict[Hashable, int] = {}
+
+    def is_late(self, time: float) -> bool:
+        """Whether any window of this time has closed. So an input is in all of its windows or in none."""
+        return self._end_after(micros(time)) <= self._watermark
+
+    def add(self, tup: Tuple, time: float) -> None:
+        at = bisect_right(self._times, micros(time))
+        self._times.insert(at, micros(time))
+        self._held.insert(at, tup)
+
+    def observe(self, time: float, sender: Hashable = None) -> None:
+        """Moves the watermark to `lag` behind the sender that is furthest behind."""
+        self._newest[sender] = max(micros(time), self._newest.get(sender, micros(time)))
+        self._advance(min(self._newest.values()) - self._lag)
+
+    def evict(self, tup: Tuple) -> None:
+        """Closes all of the input's windows now, and waits no more for the senders that held them open."""
+        time = self._times[self._held.index(tup)]
+        end = self._end_after(time + self._size) - self._slide
+        self._newest = {
+            sender: newest for sender, newest in self._newest.items() if newest - self._lag >= end
+        }
+        self._advance(end)
+
+    def next_end(self) -> float | None:
+        return self._next_end() / MICROS if self._held else None
+
+    def _next_end(self) -> int:
+        return self._end_after(int(max(self._times[0], self._watermark)))
+
+    def _end_after(self, time: int) -> int:
+        return (time // self._slide + 1) * self._slide
+
+    def _advance(self, watermark: int) -> None:
+        while self._held and (end := self._next_end()) <= watermark:
+            self._watermark, start = end, end - self._size
+            window = Window(self._held[: bisect_left(self._times, end)], start / MICROS, end / MICROS)
+            count = bisect_left(self._times, start + self._slide)
+            leaving = self._held[:count]
+            del self._times[:count], self._held[:count]
+            self._close(window)
+            self._leave(leaving)
+        self._watermark = max(self._watermark, watermark)
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * MICROS)
