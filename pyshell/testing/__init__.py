@@ -1,0 +1,7 @@
+"""Drives one spout or bolt in process, through the real codec and loops, as strictly as Storm."""
+
+from pyshell.testing.bolt import BoltHarness
+from pyshell.testing.host import Emit, WorkerHalted
+from pyshell.testing.spout import SpoutHarness
+
+__all__ = ["BoltHarness", "Emit", "SpoutHarness", "WorkerHalted"]

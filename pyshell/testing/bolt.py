@@ -1,0 +1,194 @@
+"""The harness for a bolt."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from ujson import loads
+
+from pyshell.components import Bolt, Stream, declared_streams
+from pyshell.errors import UsageError
+from pyshell.protocol.handshake import Handshake
+from pyshell.protocol.tuples import HEARTBEAT_STREAM, TICK_STREAM, Tuple, named_values
+from pyshell.protocol.values import encode_values
+from pyshell.testing.harness import Harness, make_handshake
+from pyshell.testing.host import Emit, Frame, Host, WorkerHalted
+from pyshell.topology.config import TICK
+
+BoltT = TypeVar("BoltT", bound=Bolt)
+Outputs = Sequence[str | Stream]
+
+HEARTBEAT: Frame = {"id": "0", "comp": None, "stream": HEARTBEAT_STREAM, "task": -1, "tuple": []}
+
+
+class BoltHarness(Harness[BoltT]):
+    """Starts a bolt. `inputs` is the `outputs` of the component before it, or several of those by name."""
+
+    def __init__(
+        self,
+        bolt: BoltT,
+        inputs: Outputs | Mapping[str, Outputs] = (),
+        *,
+        name: str = "bolt",
+        config: Mapping[str, Any] | None = None,
+        subscribers: Mapping[str, int] | None = None,
+        task: tuple[int, int] = (0, 1),
+        reraise: bool = True,
+        stock_hosts: bool = False,
+    ) -> None:
+        if isinstance(inputs, str | Stream):
+            raise UsageError(f"inputs must be a list: write [{inputs!r}].")
+        named = inputs if isinstance(inputs, Mapping) else {"upstream": inputs} if inputs else {}
+        sources = {source: declared_streams(SimpleNamespace(outputs=each)) for source, each in named.items()}
+        self._bolt_host = BoltHost(
+            make_handshake(bolt, Bolt, name, config, sources, subscribers, task, stock_hosts)
+        )
+        super().__init__(bolt, self._bolt_host, reraise)
+
+    def feed(self, values: Sequence[Any], *, component: str | None = None, stream: str = "default") -> Tuple:
+        """Hands the bolt one input, and returns it. Name `component` if several send on this stream."""
+        context = self._host.handshake.context
+        known = context["source->stream->fields"]
+        matches = [source for source in known if stream in known[source] and component in (None, source)]
+        if len(matches) != 1:
+            listed = ", ".join(f"stream {each!r} of {source!r}" for source in known for each in known[source])
+            raise UsageError(
+                f"feed needs a component and stream that match one of the inputs: {listed or 'none'}."
+            )
+        [source] = matches
+        fields = tuple(known[source][stream])
+        row = named_values(fields, loads(encode_values(values, fields)))
+        tup = self._bolt_host.open_input(source, stream, context.tasks(source)[0], row)
+        self._send(as_frame(tup))
+        return tup
+
+    def tick(self) -> None:
+        """Sends a tick now."""
+        self._send(self._bolt_host.open_tick())
+
+    @property
+    def acked(self) -> list[Tuple]:
+        """The inputs that were acked in time."""
+        return self._ended("ack")
+
+    @property
+    def failed(self) -> list[Tuple]:
+        """The inputs that were failed in time, by the bolt or by its crash."""
+        return self._ended("fail")
+
+    @property
+    def timed_out(self) -> list[Tuple]:
+        """The inputs that outlasted the message timeout. Their spout heard a fail, whatever came later."""
+        return self._ended("timeout")
+
+    @property
+    def unsettled(self) -> list[Tuple]:
+        """The inputs that the bolt has yet to ack or fail."""
+        self._collect()
+        return [each.tup for each in list(self._bolt_host.open.values()) if each.tup.stream != TICK_STREAM]
+
+    def wait_until_settled(self, timeout: float = 10.0) -> None:
+        """Waits in real time until every input is acked or failed."""
+        try:
+            self.wait_until(lambda: not self.unsettled, timeout)
+        except TimeoutError as error:
+            raise TimeoutError(f"Still unsettled after {timeout:g} s: {self.unsettled!r:.500}") from error
+
+    def _ended(self, verdict: str) -> list[Tuple]:
+        self._collect()
+        return list(self._bolt_host.verdicts[verdict])
+
+
+@dataclass
+class Input:
+    tup: Tuple
+    arrived: float
+    reset: float
+    awaited: bool
+
+
+class BoltHost(Host):
+    def __init__(self, handshake: Handshake) -> None:
+        super().__init__(handshake)
+        self.open: dict[str, Input] = {}
+        self.verdicts: dict[str, list[Tuple]] = {"ack": [], "fail": [], "timeout": []}
+        self._serials = itertools.count(1)
+        self._tick_every = self._tick_at = handshake.number(TICK, float("inf"))
+        self._extend_for = 0.0
+        self.commands["ack"] = self.commands["fail"] = self._on_verdict
+        if handshake.features:
+            self.commands["reset_timeout"] = self._on_reset_timeout
+            self.commands["extend_timeouts"] = self._on_extend_timeouts
+
+    def open_input(self, component: str, stream: str, task: int, values: tuple[Any, ...]) -> Tuple:
+        tup = Tuple(str(next(self._serials)), component, stream, task, values)
+        self.open[tup.id] = Input(tup, self.now, self.now, awaited=stream != TICK_STREAM)
+        return tup
+
+    def open_tick(self) -> Frame:
+        return as_frame(self.open_input("__system", TICK_STREAM, -1, (int(self.handshake.number(TICK, 1)),)))
+
+    def track(self, frame: Frame, stream: str, task: int | None) -> Emit:
+        return Emit(
+            frame["tuple"], stream, [self._known(each).tup for each in frame.get("anchors", ())], task
+        )
+
+    def next_event(self) -> float:
+        return min([self._tick_at, *(self._deadline(each) for each in self._awaited())])
+
+    def due_inputs(self) -> list[Frame]:
+        for each in self._awaited():
+            if self._deadline(each) <= self.now:
+                self._end(each, "timeout")
+        frames: list[Frame] = [HEARTBEAT]
+        while self._tick_at <= self.now:
+            self._tick_at += self._tick_every
+            frames.append(self.open_tick())
+        return frames
+
+    def on_death(self) -> None:
+        for each in self._awaited():
+            self._end(each, "fail")
+        self.open.clear()
+
+    def _awaited(self) -> list[Input]:
+        return [each for each in list(self.open.values()) if each.awaited]
+
+    def _deadline(self, each: Input) -> float:
+        # The host resets an open input's timeout at each third of it, for as long as it was asked to.
+        every = self.handshake.message_timeout / 3
+        return max(each.reset, each.arrived + self._extend_for // every * every) + self.timeout
+
+    def _end(self, each: Input, verdict: str) -> None:
+        if each.awaited:
+            each.awaited = False
+            self.verdicts[verdict].append(each.tup)
+
+    def _known(self, tup_id: object) -> Input:
+        if not isinstance(tup_id, str) or tup_id not in self.open:
+            raise WorkerHalted(f"the input {tup_id!r} is unknown, or already acked or failed")
+        return self.open[tup_id]
+
+    def _on_verdict(self, frame: Frame) -> None:
+        self._end(self._known(frame["id"]), frame["command"])
+        del self.open[frame["id"]]
+
+    def _on_reset_timeout(self, frame: Frame) -> None:
+        self._known(frame["id"]).reset = self.now
+
+    def _on_extend_timeouts(self, frame: Frame) -> None:
+        self._extend_for = float(frame["params"])
+
+
+def as_frame(tup: Tuple) -> Frame:
+    return {
+        "id": tup.id,
+        "comp": tup.component,
+        "stream": tup.stream,
+        "task": tup.task,
+        "tuple": [*tup.values],
+    }
