@@ -18,6 +18,7 @@ from pyshell.components import (
 from pyshell.errors import FailTuple, ProtocolError, PyshellError, StormWentAwayError, UsageError
 from pyshell.protocol.handshake import Context
 from pyshell.protocol.tuples import Tuple
+from pyshell.topology import JavaComponent, JavaLong, ShellComponent, Topology
 from pyshell.runtime.pipes import take_over_if_greeted as _take_over_if_greeted
 
 __version__ = "0.1.0"
@@ -32,15 +33,19 @@ __all__ = [
     "Component",
     "Context",
     "FailTuple",
+    "JavaComponent",
+    "JavaLong",
     "Message",
     "ProtocolError",
     "PyshellError",
     "ReliableSpout",
+    "ShellComponent",
     "SourceSpout",
     "Spout",
     "StormWentAwayError",
     "Stream",
     "TicklessBatchingBolt",
+    "Topology",
     "Tuple",
     "UsageError",
     "Window",

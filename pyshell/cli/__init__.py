@@ -1,0 +1,26 @@
+"""The `pyshell` command. Each module holds one group of verbs."""
+
+import click
+
+from pyshell import __version__
+from pyshell.cli import build, local
+from pyshell.cli.terminal import plain
+from pyshell.errors import PyshellError
+
+
+class Verbs(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except PyshellError as error:
+            raise click.ClickException(plain(str(error))) from None
+
+
+@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="pyshell")
+def main() -> None:
+    """Python spouts and bolts on Apache Storm."""
+
+
+for verb in (local.run, build.jar, build.resources, build.new):
+    main.add_command(verb)

@@ -1,0 +1,55 @@
+"""The verbs that write files: jar, resources and new."""
+
+import shlex
+from pathlib import Path
+
+import click
+from rich import filesize
+
+from pyshell.cli.options import (
+    PATH,
+    as_build_options,
+    build_options,
+    platform_option,
+    python_version_option,
+    topology_arguments,
+)
+from pyshell.cli.terminal import console, plain, print_parts
+from pyshell.deploy.jar import BuildOptions, build_jar
+from pyshell.deploy.loading import load_project
+from pyshell.deploy.resources import write_resources
+from pyshell.deploy.scaffold import write_project
+
+
+@click.command()
+@topology_arguments
+@click.option("-o", "--output", type=PATH, metavar="OUT.jar", help="Default: the topology's name, with .jar.")
+@build_options
+def jar(file: Path, args: tuple[str, ...], output: Path | None, options: BuildOptions) -> None:
+    """Pack a topology, its project and its dependencies into one jar."""
+    topology = load_project(file, args, options.project)
+    output = output or Path(f"{topology.name}.jar")
+    print_parts(build_jar(file, args, output, options), console())
+    click.echo(plain(f"Wrote {output} ({filesize.decimal(output.stat().st_size)})."))
+
+
+@click.command()
+@click.argument("folder", type=PATH, default=".")
+@click.option(
+    "-o", "--output", type=PATH, required=True, metavar="DIR", help="Such as target/classes/resources."
+)
+@as_build_options(python_version_option, platform_option)
+def resources(folder: Path, output: Path, options: BuildOptions) -> None:
+    """Write FOLDER's scripts and dependencies as the resources/ tree of a Java topology."""
+    parts = write_resources(folder, output, options)
+    print_parts(parts, console())
+    click.echo(plain(f"Wrote {output} ({filesize.decimal(sum(part.size for part in parts))})."))
+
+
+@click.command()
+@click.argument("name", type=PATH)
+def new(name: Path) -> None:
+    """Write a small project that runs, in the folder NAME."""
+    written = write_project(name)
+    click.echo(plain(f"Wrote {', '.join(written)} in {name}. Run it with:"))
+    click.echo(plain(f"  pyshell run {shlex.quote(str(name / 'topology.py'))}"))

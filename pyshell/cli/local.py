@@ -1,0 +1,122 @@
+"""`pyshell run`: what components print goes to stdout, and all else to stderr."""
+
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from pyshell.cli.options import (
+    as_build_options,
+    config_option,
+    include_jar_option,
+    project_option,
+    stock_hosts_option,
+    topology_arguments,
+)
+from pyshell.cli.terminal import console, plain
+from pyshell.deploy.jar import BuildOptions
+from pyshell.deploy.loading import load_project
+from pyshell.deploy.local import Counts, run_locally
+
+_STYLES = {"trace": "dim", "debug": "dim", "warn": "yellow", "warning": "yellow", "error": "red"}
+# Where there is no terminal to redraw, the counts come as a line this often.
+_SECONDS_BETWEEN_LINES = 5
+
+
+@click.command()
+@topology_arguments
+@click.option(
+    "--for",
+    "seconds",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="Stop this long after the components have started, if the sources have not finished by then.",
+)
+@config_option
+@as_build_options(project_option, include_jar_option, stock_hosts_option)
+@click.option("-v", "--verbose", is_flag=True, help="Show Storm's own log too.")
+def run(
+    file: Path,
+    args: tuple[str, ...],
+    seconds: float | None,
+    overrides: dict[str, Any],
+    options: BuildOptions,
+    verbose: bool,
+) -> None:
+    """Run a topology on real Storm, on this machine."""
+    topology = load_project(file, args, options.project)
+    options = replace(options, local=True)
+    display = Display()
+    try:
+        status = run_locally(
+            file, args, topology, options, overrides, display, seconds=seconds, verbose=verbose
+        )
+    finally:
+        display.close()
+    sys.exit(status)
+
+
+class Display:
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+        self._live = Live(console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False)
+        self._rows: list[Counts] = []
+        self._line_due = time.monotonic() + 2 * _SECONDS_BETWEEN_LINES
+
+    def starting(self, name: str) -> None:
+        self.log("pyshell", "info", f"Starting {name} on a local Storm. Ctrl-C stops it.")
+        if self._console.is_interactive:
+            self._live.start()
+
+    def output(self, text: str) -> None:
+        if self._live.is_started and sys.stdout.isatty():
+            self._console.print(Text(plain(text)), soft_wrap=True)
+        else:
+            click.echo(plain(text))
+
+    def log(self, source: str, level: str, text: str) -> None:
+        label = source if level == "info" else f"{source} {level}"
+        line = Text.assemble((plain(f"[{label}] "), _STYLES.get(level, "cyan")), plain(text))
+        self._console.print(line, soft_wrap=True)
+
+    def counts(self, rows: list[Counts]) -> None:
+        self._rows = rows
+        if self._live.is_started:
+            self._live.update(_table(rows))
+        elif rows and time.monotonic() > self._line_due:
+            self._line_due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            said = (
+                f"{r.component} {r.emitted:,} emitted, {r.acked:,} acked, {r.failed:,} failed" for r in rows
+            )
+            self.log("pyshell", "info", "; ".join(said))
+
+    def close(self) -> None:
+        if self._live.is_started:
+            self._live.stop()
+        if self._rows:
+            self._console.print(_table(self._rows))
+
+
+def _table(rows: list[Counts]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("component", overflow="fold")
+    for title in ("tasks", "emitted", "acked", "failed"):
+        table.add_column(title, justify="right", no_wrap=True)
+    metrics = any(row.metrics for row in rows)
+    if metrics:
+        table.add_column("metrics", overflow="fold")
+    for row in rows:
+        cells = [row.component, *(f"{n:,}" for n in (row.tasks, row.emitted, row.acked, row.failed))]
+        if metrics:
+            shown = (
+                f"{name}={'|'.join(str(round(v, 3)) for v in values)}" for name, values in row.metrics.items()
+            )
+            cells.append("\n".join(sorted(shown)))
+        table.add_row(*map(plain, cells))
+    return table

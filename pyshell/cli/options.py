@@ -1,0 +1,107 @@
+"""The arguments and options that several verbs share."""
+
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pyshell.deploy.resources import BuildOptions
+from pyshell.deploy.targets import PLATFORM, PYTHON_VERSIONS
+
+Verb = Callable[..., Any]
+Decorator = Callable[[Verb], Verb]
+PATH = click.Path(path_type=Path, readable=False)
+
+project_option = click.option(
+    "--project", type=PATH, metavar="DIR", help="The folder to pack. Default: the topology file's."
+)
+include_jar_option = click.option(
+    "--include-jar",
+    "include_jars",
+    type=PATH,
+    multiple=True,
+    metavar="JAR",
+    help="Merge this jar of Java components. Repeatable.",
+)
+stock_hosts_option = click.option(
+    "--stock-hosts", is_flag=True, help="Run Python under Storm's own ShellSpout and ShellBolt."
+)
+python_version_option = click.option(
+    "--python-version",
+    "python_versions",
+    multiple=True,
+    metavar="X.Y",
+    help=f"The workers' Python. Repeatable. Default: {', '.join(PYTHON_VERSIONS)}.",
+)
+platform_option = click.option(
+    "--platform",
+    "platforms",
+    multiple=True,
+    metavar="NAME",
+    help=f"The workers' platform. Repeatable. Default: {PLATFORM}.",
+)
+python_option = click.option(
+    "--python",
+    metavar="PATH",
+    help="An interpreter on the workers, in place of python3. "
+    "Without --python-version, it must have the project's dependencies itself.",
+)
+
+
+def topology_arguments(verb: Verb) -> Verb:
+    """Gives the verb `file` and `args`."""
+    return click.argument("file", type=PATH)(click.argument("args", nargs=-1, metavar="[-- ARGS...]")(verb))
+
+
+def as_build_options(*decorators: Decorator) -> Decorator:
+    """Adds these options, and hands them to the verb as one BuildOptions named `options`."""
+
+    def decorate(verb: Verb) -> Verb:
+        @functools.wraps(verb)
+        def gathered(**given: Any) -> Any:
+            chosen = {each.name: given.pop(each.name) for each in fields(BuildOptions) if each.name in given}
+            return verb(options=BuildOptions(**chosen), **given)
+
+        return functools.reduce(lambda wrapped, add: add(wrapped), reversed(decorators), gathered)
+
+    return decorate
+
+
+build_options = as_build_options(
+    project_option,
+    python_version_option,
+    platform_option,
+    python_option,
+    include_jar_option,
+    stock_hosts_option,
+)
+
+
+def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (key.strip() and equals):
+            raise click.BadParameter(f"write KEY=VALUE, not {pair!r}.")
+        try:
+            settings[key.strip()] = json.loads(
+                text.lower() if text in ("True", "False") else text, parse_constant=str
+            )
+        except ValueError:
+            settings[key.strip()] = text
+    return settings
+
+
+config_option = click.option(
+    "-c",
+    "--config",
+    "overrides",
+    multiple=True,
+    callback=_settings,
+    metavar="KEY=VALUE",
+    help="A Storm setting, over the topology's own. The value is JSON, or else text. Repeatable.",
+)

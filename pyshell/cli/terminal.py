@@ -1,0 +1,37 @@
+"""Output in which the user's text stays text."""
+
+import re
+from collections.abc import Sequence
+
+from rich import filesize
+from rich.console import Console
+from rich.table import Table
+
+from pyshell.deploy.resources import Part
+
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_MOST_NAMES = 40
+
+
+def plain(text: str) -> str:
+    """With control characters spelled out, so that none drives the terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def console(stderr: bool = False) -> Console:
+    """A console that reads no markup in what it prints."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_parts(parts: Sequence[Part], to: Console) -> None:
+    """Says what went into a build."""
+    table = Table(box=None, pad_edge=False)
+    table.add_column("part", overflow="fold")
+    table.add_column("files", justify="right")
+    table.add_column("size", justify="right", no_wrap=True)
+    table.add_column("holds", overflow="fold")
+    for part in parts:
+        names, more = part.holds[:_MOST_NAMES], len(part.holds) - _MOST_NAMES
+        holds = ", ".join(names) + (f" and {more} more" if more > 0 else "")
+        table.add_row(part.title, f"{part.files:,}", filesize.decimal(part.size), plain(holds))
+    to.print(table)

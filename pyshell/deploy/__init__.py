@@ -1,0 +1,1 @@
+"""From a topology to a running one: the jar, the local cluster and Nimbus."""

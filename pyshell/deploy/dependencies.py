@@ -1,0 +1,135 @@
+"""Installs the project's dependencies for one kind of worker, with uv."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from uv import find_uv_bin
+
+from pyshell.deploy.targets import Target
+from pyshell.errors import PyshellError, UsageError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+# The jar has our code already, and on an index these names may be a stranger's.
+_OUR_NAMES = ("pyshell", "pyshell-storm")
+_OUR_EXTRAS = re.compile(r"(?:^|[\s/=])pyshell(?:[-_.]storm)?/?\s*\[([^\]]*)\]", re.IGNORECASE)
+_INCLUDE = re.compile(r"\s*(?:-r|--requirement)[\s=]*(.+?)\s*")
+# These tell of the machine that installed.
+_INSTALL_RECORDS = ("direct_url.json", "uv_cache.json", "uv_build.json")
+
+
+def requirements_file(root: Path) -> Path | None:
+    if (root / "requirements.txt").is_file():
+        return root / "requirements.txt"
+    pyproject = root / "pyproject.toml"
+    return pyproject if pyproject.is_file() and _project_table(pyproject) is not None else None
+
+
+def install(requirements: Path | None, target: Target, folder: Path, prefer_cache: bool) -> dict[str, Path]:
+    """Installs ujson and the requirements under `folder`. Returns the files by relative name."""
+    tree, exclusions = folder / "tree", folder / "exclusions.txt"
+    folder.mkdir(parents=True)
+    exclusions.write_text("\n".join(_OUR_NAMES))
+    command = [
+        *(find_uv_bin(), "pip", "install", "--quiet", "--color=never", "--python", sys.executable),
+        *("--target", str(tree), *target.uv_options, "--only-binary=:all:", "--no-editable"),
+        *("--link-mode=copy", "--excludes", exclusions.as_uri()),
+        *(("--requirements", requirements.name) if requirements else ()),
+        *_our_requirements(requirements),
+    ]
+    environment = {**os.environ, "UV_NO_WRAP": "1", "UV_COMPILE_BYTECODE": "0"}
+    for attempt in [[*command, "--offline"], command] if prefer_cache else [command]:
+        result = subprocess.run(
+            attempt,
+            cwd=requirements.parent if requirements else folder,
+            env=environment,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if result.returncode == 0:
+            return _portable_files(tree)
+    advice = (
+        "\nWorkers build nothing, so each dependency needs a wheel: choose a version that has one, "
+        "build one and name its folder with --find-links in the requirements, "
+        "or state the workers' own --python-version and --platform."
+    )
+    raise PyshellError(
+        f"Cannot install the dependencies for {target.description}. uv says:\n{result.stderr.strip()}"
+        + (advice if "wheel" in result.stderr else "")
+    )
+
+
+def _portable_files(tree: Path) -> dict[str, Path]:
+    """Without scripts, which name the builder's Python, or anything else that differs between builders."""
+
+    def portable(name: str) -> bool:
+        folder, _, file = name.rpartition("/")
+        if folder.endswith(".dist-info") and file in _INSTALL_RECORDS:
+            return False
+        return name != ".lock" and not name.startswith(("bin/", "../"))
+
+    for record in tree.glob("*.dist-info/RECORD"):
+        rows = record.read_text("utf-8").splitlines(keepends=True)
+        record.write_text("".join(row for row in rows if portable(row.partition(",")[0])), "utf-8")
+    files = {path.relative_to(tree).as_posix(): path for path in tree.rglob("*") if path.is_file()}
+    return {name: path for name, path in files.items() if portable(name)}
+
+
+def _our_requirements(requirements: Path | None) -> list[str]:
+    """ujson, and the clients behind whichever of our extras the project asks for."""
+    lines = _requirement_lines(requirements, set()) if requirements else []
+    asked = {
+        name.strip().lower()
+        for line in lines
+        for names in _OUR_EXTRAS.findall(line)
+        for name in names.split(",")
+    }
+    ours = metadata.distribution("pyshell-storm")
+    offered = set(ours.metadata.get_all("Provides-Extra") or ())
+    if unknown := asked - offered - {""}:
+        raise UsageError(
+            f"pyshell has no extra {min(unknown)!r}: it has {', '.join(sorted(offered - {'dev'}))}."
+        )
+    needed = []
+    for requirement in map(Requirement, ours.requires or ()):
+        marker = str(requirement.marker)
+        if requirement.name == "ujson" or any(f'extra == "{extra}"' in marker for extra in asked - {"dev"}):
+            needed.append(f"{requirement.name}{requirement.specifier}")
+    return needed
+
+
+def _requirement_lines(file: Path, seen: set[Path]) -> Iterator[str]:
+    if file.suffix == ".toml":
+        yield from map(str, (_project_table(file) or {}).get("dependencies", ()))
+    elif file.is_file() and file.resolve() not in seen:
+        seen.add(file.resolve())
+        for line in file.read_text("utf-8-sig", "replace").splitlines():
+            line = re.sub(r"(^|\s)#.*", "", line)
+            if included := _INCLUDE.fullmatch(line):
+                yield from _requirement_lines(file.parent / included[1], seen)
+            else:
+                yield line
+
+
+def _project_table(pyproject: Path) -> dict[str, list[str]] | None:
+    try:
+        settings = tomllib.loads(pyproject.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise UsageError(f"Cannot read {pyproject}: {error}.") from None
+    if "project" not in settings and "poetry" in settings.get("tool", {}):
+        raise UsageError(
+            f"{pyproject} lists its dependencies in Poetry's own form: "
+            "move them to [project], or run `poetry export -o requirements.txt`."
+        )
+    table: dict[str, list[str]] | None = settings.get("project")
+    return table

@@ -1,0 +1,112 @@
+"""Writes the topology's jar. The same inputs give the same bytes."""
+
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pyshell import jvm
+from pyshell.deploy.project import project_files
+from pyshell.deploy.resources import BuildOptions, Contents, Files, Part, gather_resources
+from pyshell.errors import UsageError
+
+__all__ = ["BuildOptions", "Part", "build_jar", "jar_project_files"]
+
+# A second copy of Storm's settings stops a worker, as does a signature that no longer fits its jar.
+_UNMERGEABLE = re.compile(
+    r"(defaults|storm)\.yaml|(.*/)?module-info\.class|.*/"
+    r"|META-INF/(MANIFEST\.MF|INDEX\.LIST|SIG-[^/]*|[^/]*\.(SF|RSA|DSA|EC))",
+    re.IGNORECASE,
+)
+_MANIFEST = b"Manifest-Version: 1.0\r\nCreated-By: pyshell\r\n\r\n"
+
+
+def jar_project_files(file: Path, options: BuildOptions) -> dict[str, Path]:
+    """The project's files, which include the topology file whatever the ignore rules say."""
+    return {**project_files(options.root(file)), _name_in_project(file, options): file}
+
+
+def build_jar(
+    file: Path,
+    args: Sequence[str],
+    output: Path,
+    options: BuildOptions,
+    project: Mapping[str, Path] | None = None,
+    links: Mapping[str, str] | None = None,
+) -> list[Part]:
+    """Packs the topology file's project, and says what went in. A failure leaves `output` as it was.
+
+    A local run chooses the `project` files itself, and has the launcher make `links` among them.
+    """
+    if output.is_dir() or not output.parent.is_dir():
+        raise UsageError(f"Cannot write {output}: name a file in a folder that exists.")
+    if output.exists() and output.stat().st_size and not zipfile.is_zipfile(output):
+        raise UsageError(f"{output} exists and is not a jar: name another file.")
+    project = jar_project_files(file, options) if project is None else project
+    project = {name: path for name, path in project.items() if path != output.resolve()}
+    launch = {"topology": _name_in_project(file, options), "args": list(args), "links": dict(links or {})}
+    with tempfile.TemporaryDirectory(prefix="pyshell-") as scratch:
+        resources = gather_resources(options.root(file), project, options, launch, Path(scratch))
+        contents = Contents({f"resources/{name}": f for name, f in resources.files.items()}, resources.parts)
+        for jar in options.include_jars:
+            contents.add("merged jar", [jar.name], _merged(jar, contents.files))
+        if not options.stock_hosts:
+            hosts = jvm.host_files()
+            # Classes of two versions of a library must not mix, so a user's own jackson-core stands alone.
+            if any(name.startswith("com/fasterxml/jackson/core/") for name in contents.files):
+                hosts = {name: data for name, data in hosts.items() if "jackson" not in name}
+            contents.add("Java hosts", ["SpoutHost", "BoltHost"], hosts)
+        _write(contents.files, output, zipfile.ZIP_STORED if options.local else zipfile.ZIP_DEFLATED)
+    return contents.parts
+
+
+def _name_in_project(file: Path, options: BuildOptions) -> str:
+    root, located = options.root(file), file.parent.resolve() / file.name
+    if not located.is_relative_to(root):
+        raise UsageError(f"{file} is outside the project {root}: name a folder that holds it with --project.")
+    return located.relative_to(root).as_posix()
+
+
+def _merged(jar: Path, present: Files) -> Files:
+    """The jar's entries that add to those present. As on a classpath, the first of a name wins."""
+    try:
+        with zipfile.ZipFile(jar) as archive:
+            entries = {
+                name: archive.read(name) for name in archive.namelist() if not _UNMERGEABLE.fullmatch(name)
+            }
+    except (OSError, zipfile.BadZipFile) as error:
+        raise UsageError(f"Cannot read {jar} as a jar: {error}.") from None
+    added: Files = {}
+    for name, data in entries.items():
+        earlier = present.get(name)
+        if earlier is None:
+            added[name] = data
+        elif name.startswith("META-INF/services/") and isinstance(earlier, bytes):
+            added[name] = earlier.rstrip() + b"\n" + data
+    return added
+
+
+def _write(files: Files, output: Path, compression: int) -> None:
+    partial = output.with_name(f".{output.name}.{os.getpid()}.jar")
+    try:
+        with zipfile.ZipFile(partial, "w") as jar:
+            for name, file in [("META-INF/MANIFEST.MF", _MANIFEST), *sorted(files.items())]:
+                entry = zipfile.ZipInfo(name, date_time=(1980, 2, 1, 0, 0, 0))
+                entry.compress_type = compression
+                entry.external_attr = 0o100644 << 16
+                if isinstance(file, bytes):
+                    jar.writestr(entry, file)
+                else:
+                    entry.file_size = file.stat().st_size
+                    with file.open("rb") as source, jar.open(entry, "w") as sink:
+                        shutil.copyfileobj(source, sink)
+        partial.replace(output)
+    except UnicodeEncodeError as error:
+        raise UsageError(f"A jar cannot hold {error.object!a}, whose name is not UTF-8: rename it.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write {output}: {error}.") from None
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,47 @@
+"""Loads a topology file on the user's machine, which need not have the project's dependencies."""
+
+import atexit
+import shutil
+import site
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from pyshell.deploy.dependencies import install, requirements_file
+from pyshell.deploy.targets import local_target
+from pyshell.errors import UsageError
+from pyshell.topology import Topology, load_topology, loader
+
+
+def load_project(file: Path, args: Sequence[str] = (), project: Path | None = None) -> Topology:
+    """A failure in the user's code becomes a UsageError that shows where."""
+    root = (project or file.parent).resolve()
+    sys.dont_write_bytecode = True  # Looking at a project leaves nothing in it.
+    try:
+        try:
+            return load_topology(file, args, root)
+        except ModuleNotFoundError:
+            if not (requirements := requirements_file(root)):
+                raise
+        folder = Path(tempfile.mkdtemp(prefix="pyshell-"), "local")
+        atexit.register(shutil.rmtree, folder.parent, ignore_errors=True)
+        install(requirements, local_target(), folder, prefer_cache=True)
+        site.addsitedir(str(folder / "tree"))
+        return load_topology(file, args, root)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        entry = max((index for index, f in enumerate(frames) if f.filename == loader.__file__), default=None)
+        if entry is None or (isinstance(error, UsageError) and entry == len(frames) - 1):
+            raise
+        theirs = [frame for frame in frames[entry + 1 :] if not frame.filename.startswith("<frozen")]
+        if isinstance(error, UsageError):
+            last = [frame for frame in theirs if Path(frame.filename).resolve().is_relative_to(root)][
+                -1:
+            ] or theirs
+            raise UsageError(f"{last[0].filename}, line {last[0].lineno}: {error}") from None
+        lines = [*traceback.format_list(theirs), *traceback.format_exception_only(error)]
+        if isinstance(error, ModuleNotFoundError):
+            lines.append(f"If it is a dependency, list it in {root / 'requirements.txt'}.")
+        raise UsageError(f"{file} does not load:\n{''.join(lines).rstrip()}") from None

@@ -1,0 +1,106 @@
+"""What the Python tasks have reported, and whether the topology's work is done.
+
+Acks alone cannot say that it is: a tuple with no id, or with no acker, is still on its way when its spout has
+finished. So every task must also stand still for a few reports, while Storm's queues stay empty.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyshell.components import Component
+from pyshell.topology import Node, Topology
+
+# Each spans about half a second, which fits between the emits of a bolt that ticks every second.
+STILL_REPORTS = 2
+EMPTY_QUEUE_REPORTS = 5
+_TOTALS = ("emitted", "acked", "failed")
+
+
+@dataclass(frozen=True)
+class Counts:
+    component: str
+    kind: str
+    tasks: int
+    emitted: int
+    acked: int
+    failed: int
+    metrics: dict[str, list[float]]  # One value for each task that has it.
+
+
+@dataclass
+class _Task:
+    status: Mapping[str, Any] = field(default_factory=dict)
+    earlier_lives: Counter[str] = field(default_factory=Counter)
+    still_reports: int = 0
+    changed_at: float = 0.0
+
+
+class Tasks:
+    def __init__(self, topology: Topology, config: Mapping[str, Any]) -> None:
+        python = [node for node in topology.nodes.values() if isinstance(node.component, Component)]
+        self._nodes = {node.name: node for node in python}
+        self._expected = {node.name: _task_count(node, config) for node in python}
+        self._tasks: dict[str, dict[int, _Task]] = {name: {} for name in self._nodes}
+        self._endless = any(node.kind == "spout" and node not in python for node in topology.nodes.values())
+        self._message_timeout = config.get("topology.message.timeout.secs") or 30
+        self._empty_queue_reports = 0
+
+    def start(self, component: str, task: int) -> None:
+        """A process has taken the task, perhaps from one that died."""
+        old = self._tasks[component].get(task, _Task())
+        lived = Counter({key: old.status.get(key, 0) for key in _TOTALS})
+        self._tasks[component][task] = _Task(earlier_lives=old.earlier_lives + lived)
+
+    def lose(self, component: str, task: int) -> None:
+        self._tasks[component][task].still_reports = 0
+
+    def report(self, component: str, task: int, status: Mapping[str, Any], now: float) -> None:
+        state = self._tasks[component][task]
+        changed = any(status.get(key) != state.status.get(key) for key in ("emitted", "received", "open"))
+        # A spout is asked for tuples all the time, so only a bolt's being busy means work.
+        working = status["busy"] if self._nodes[component].kind == "bolt" else not status["finished"]
+        state.still_reports = 0 if changed or working else state.still_reports + 1
+        if status.get("open") != state.status.get("open"):
+            state.changed_at = now
+        state.status = status
+
+    def report_queues(self, waiting: int) -> None:
+        self._empty_queue_reports = 0 if waiting else self._empty_queue_reports + 1
+
+    @property
+    def all_started(self) -> bool:
+        return all(len(self._tasks[name]) >= count for name, count in self._expected.items())
+
+    def done(self, now: float) -> bool:
+        if self._endless or not self.all_started or self._empty_queue_reports < EMPTY_QUEUE_REPORTS:
+            return False
+        # A bolt may be holding inputs for a batch or a reply. It gets as long as Storm would give it.
+        return all(
+            task.still_reports >= STILL_REPORTS
+            and (not task.status.get("open") or now - task.changed_at > self._message_timeout)
+            for tasks in self._tasks.values()
+            for task in tasks.values()
+        )
+
+    def counts(self) -> list[Counts]:
+        rows = []
+        for name, node in self._nodes.items():
+            tasks = [task for _, task in sorted(self._tasks[name].items())]
+            emitted, acked, failed = (
+                sum(task.earlier_lives[key] + task.status.get(key, 0) for task in tasks) for key in _TOTALS
+            )
+            metrics: dict[str, list[float]] = {}
+            for task in tasks:
+                for metric, value in task.status.get("metrics", {}).items():
+                    metrics.setdefault(metric, []).append(value)
+            rows.append(Counts(name, node.kind, self._expected[name], emitted, acked, failed, metrics))
+        return rows
+
+
+def _task_count(node: Node, config: Mapping[str, Any]) -> int:
+    """As Nimbus works it out."""
+    settings = {**config, **node.config}
+    tasks: int = settings.get("topology.tasks") or node.parallelism
+    return min(tasks, settings.get("topology.max.task.parallelism") or tasks)

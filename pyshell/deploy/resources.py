@@ -1,0 +1,176 @@
+"""Gathers the jar's resources/ folder: the user's files, our worker side and the dependencies."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pyshell.deploy.dependencies import install, requirements_file
+from pyshell.deploy.project import LIBRARY, project_files
+from pyshell.deploy.targets import Target, local_target, worker_targets
+from pyshell.errors import UsageError
+
+PACKAGE = Path(__file__).parents[1]
+_BUILD_SIDE = {"cli", "deploy", "jvm", "resources", "testing"}
+_STAND_IN = b"import _pyshell\n\n_pyshell.stand_in_for(__name__)\n"
+
+Files = dict[str, Path | bytes]
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    project: Path | None = None
+    python_versions: tuple[str, ...] = ()
+    platforms: tuple[str, ...] = ()
+    python: str | None = None
+    include_jars: tuple[Path, ...] = ()
+    stock_hosts: bool = False
+    # For this machine's interpreter, and from uv's cache if that is enough.
+    local: bool = False
+
+    @property
+    def interpreter(self) -> str:
+        """The program that a worker starts."""
+        return sys.executable if self.local else self.python or "python3"
+
+    @property
+    def own_packages(self) -> bool:
+        """Whether the workers' interpreter has the project's dependencies already."""
+        return bool(self.python and not self.python_versions)
+
+    def targets(self) -> list[Target]:
+        return [local_target()] if self.local else worker_targets(self.python_versions, self.platforms)
+
+    def root(self, topology_file: Path) -> Path:
+        return (self.project or topology_file.parent).resolve()
+
+
+@dataclass(frozen=True)
+class Part:
+    """One line of the account of what went in."""
+
+    title: str
+    holds: list[str]
+    files: int
+    size: int
+
+
+@dataclass
+class Contents:
+    files: Files = field(default_factory=dict)
+    parts: list[Part] = field(default_factory=list)
+
+    def add(
+        self, title: str, holds: Iterable[str], files: Mapping[str, Path | bytes], under: str = ""
+    ) -> None:
+        size = sum(len(file) if isinstance(file, bytes) else file.stat().st_size for file in files.values())
+        self.parts.append(Part(title, list(holds), len(files), size))
+        self.files.update({under + name: file for name, file in files.items()})
+
+
+def gather_resources(
+    root: Path, project: Mapping[str, Path], options: BuildOptions, launch: Mapping[str, Any], scratch: Path
+) -> Contents:
+    """`launch` is what the launcher needs to know. Some of the files lie in `scratch`."""
+    for name in project:
+        if name.partition("/")[0].removesuffix(".py") in ("pyshell", "pyshell_launcher", "_pyshell", LIBRARY):
+            raise UsageError(
+                f"{root / name} takes a name that pyshell needs in the jar: "
+                "rename it, or list it in .pyshellignore."
+            )
+    targets = options.targets()
+    requirements = None if options.own_packages else requirements_file(root)
+    with ThreadPoolExecutor() as pool:
+        worker_side = pool.submit(_worker_side, scratch / "worker", targets)
+        trees = list(pool.map(lambda t: install(requirements, t, scratch / t.name, options.local), targets))
+
+    importable = set.intersection(*map(_top_level_modules, trees))
+    taken = {name.partition("/")[0].removesuffix(".py") for name in project} | sys.stdlib_module_names
+    stand_ins = sorted(importable - taken | {"pyshell"})
+    if options.own_packages:  # That interpreter may fit no tree, and then imports its own ujson.
+        stand_ins = ["pyshell"]
+    manifest = {
+        "targets": [target.name for target in targets],
+        "own_packages": options.own_packages,
+        "stand_ins": stand_ins,
+        **launch,
+    }
+    ours: Files = {f"{name}.py": _STAND_IN for name in stand_ins}
+    ours |= {name: file for name, file in worker_side.result().items() if _module(name) not in taken}
+    ours[f"{LIBRARY}/manifest.json"] = json.dumps(manifest, indent=1).encode()
+
+    contents = Contents()
+    folders = Counter("".join(name.partition("/")[:2]) for name in sorted(project))
+    contents.add(
+        "project", [f"{n} ({count})" if n.endswith("/") else n for n, count in folders.items()], project
+    )
+    contents.add("pyshell", ["launcher", "worker side"], ours)
+    for target, tree in zip(targets, trees, strict=True):
+        installed = {name.partition("/")[0] for name in tree if ".dist-info/" in name}
+        names = sorted(
+            n.removesuffix(".dist-info").replace("-", " ") for n in installed if n.endswith("-info")
+        )
+        contents.add(target.description, names, tree, f"{LIBRARY}/{target.name}/")
+    return contents
+
+
+def write_resources(root: Path, output: Path, options: BuildOptions) -> list[Part]:
+    """Writes the tree for a Java build to pack. Only a tree of ours is ever replaced."""
+    output = output.resolve()
+    if root.resolve().is_relative_to(output):
+        raise UsageError(f"{output} holds the project itself: write the tree to another folder.")
+    if output.exists() and (not output.is_dir() or any(output.iterdir())) and not (output / LIBRARY).is_dir():
+        raise UsageError(f"{output} holds files that pyshell did not write: name a new or empty folder.")
+    with tempfile.TemporaryDirectory(prefix="pyshell-") as scratch:
+        contents = gather_resources(root, project_files(root), options, {}, Path(scratch))
+        index = output / LIBRARY / "written.json"
+        for name in json.loads(index.read_text()) if index.exists() else ():
+            (output / name).unlink(missing_ok=True)
+        shutil.rmtree(output / LIBRARY, ignore_errors=True)
+        index.parent.mkdir(parents=True)
+        index.write_text(json.dumps(sorted(name for name in contents.files if not name.startswith(LIBRARY))))
+        for name, file in contents.files.items():
+            (output / name).parent.mkdir(parents=True, exist_ok=True)
+            (output / name).write_bytes(file if isinstance(file, bytes) else file.read_bytes())
+    return contents.parts
+
+
+def _worker_side(stage: Path, targets: list[Target]) -> dict[str, Path]:
+    sources = {path.name: path for path in (PACKAGE / "resources").glob("*.py")}
+    for path in PACKAGE.rglob("*.py"):
+        relative = path.relative_to(PACKAGE)
+        if relative.parts[0].removesuffix(".py") not in _BUILD_SIDE:
+            sources[f"{LIBRARY}/common/pyshell/{relative.as_posix()}"] = path
+    for name, path in sources.items():
+        (stage / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, stage / name)
+    version = local_target().name.split("-")[:2]
+    if any(target.name.split("-")[:2] == version for target in targets):
+        # Checked by hash, as Storm drops files' times. A fresh process with a fixed seed gives the same bytes.
+        compile_all = [sys.executable, "-S", "-m", "compileall", "-q", "--invalidation-mode=checked-hash"]
+        environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
+        subprocess.run(
+            [*compile_all, "-s", stage, stage],
+            cwd=stage.parent,
+            env={**environment, "PYTHONHASHSEED": "0"},
+            check=True,
+        )
+    return {path.relative_to(stage).as_posix(): path for path in stage.rglob("*") if path.is_file()}
+
+
+def _module(name: str) -> str:
+    return name.removeprefix("__pycache__/").partition("/")[0].partition(".")[0]
+
+
+def _top_level_modules(tree: Iterable[str]) -> set[str]:
+    tops = {name.partition("/")[0] for name in tree if name.endswith((".py", ".so"))}
+    modules = {top.partition(".")[0] if top.endswith((".py", ".so")) else top for top in tops}
+    return set(filter(str.isidentifier, modules))

@@ -1,0 +1,58 @@
+"""The kinds of worker that a jar carries dependencies for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyshell.errors import UsageError
+from pyshell.resources._pyshell import this_target
+
+PYTHON_VERSIONS = ("3.10", "3.11", "3.12", "3.13")
+PLATFORM = "x86_64-manylinux_2_28"
+
+_SYSTEMS = {
+    r"manylinux_2_\d+|manylinux2014|unknown-linux-gnu": "linux-gnu",
+    "unknown-linux-musl": "linux-musl",
+    "apple-darwin": "darwin",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str  # What the launcher calls such a worker.
+    description: str
+    uv_options: tuple[str, ...] = ()
+
+
+def local_target() -> Target:
+    return Target(this_target(), "this machine's Python")
+
+
+def worker_targets(versions: Sequence[str], platforms: Sequence[str]) -> list[Target]:
+    targets: dict[str, Target] = {}
+    for version in versions or PYTHON_VERSIONS:
+        minor = re.fullmatch(r"(3\.[1-9]\d)(\.\d+)?", version)
+        if not minor:
+            raise UsageError(
+                f"{version!r} is not a Python version that pyshell runs on: write 3.10 or later."
+            )
+        for platform in platforms or [PLATFORM]:
+            options = ("--python-version", version, "--python-platform", platform)
+            name = f"cpython-{minor[1]}-{_launchers_name(platform)}"
+            target = Target(name, f"Python {version} on {platform}", options)
+            if targets.setdefault(name, target) != target:
+                raise UsageError(
+                    f"A jar cannot hold both {targets[name].description} and {target.description}: "
+                    "name the older one, which serves both."
+                )
+    return sorted(targets.values(), key=lambda target: target.name)
+
+
+def _launchers_name(platform: str) -> str:
+    for pattern, system in _SYSTEMS.items():
+        if match := re.fullmatch(f"(x86_64|aarch64)-(?:{pattern})", platform):
+            return f"{match[1]}-{system}"
+    raise UsageError(
+        f"{platform!r} is not a platform that pyshell builds for: write x86_64- or aarch64-, and then "
+        "manylinux_2_28 (or the workers' own glibc version), unknown-linux-musl or apple-darwin."
+    )

@@ -1,0 +1,87 @@
+"""Puts the jar's libraries that fit this interpreter on the import path.
+
+Any Python 3 must get far enough to say that it does not fit, so the syntax here is that of 3.6.
+"""
+
+import json
+import os
+import site
+import stat
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any, Optional
+
+ROOT = os.path.dirname(os.path.abspath(__file__))
+LIBRARY = os.path.join(ROOT, "_pyshell_lib")
+# Inherited, so that a component's child processes leave the standard streams alone.
+TAKEN_OVER = "PYSHELL_TAKEN_OVER"
+
+manifest: "dict[str, Any]" = {}
+folders: "list[str]" = []
+
+
+class BundledFinder:
+    """Looks past the stand-ins that lie beside this file, to the packages that they stand for."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> "Optional[ModuleSpec]":  # noqa: UP045
+        return PathFinder.find_spec(name, folders) if name in manifest["stand_ins"] else None
+
+
+def this_target() -> str:
+    """Names what decides whether a native wheel loads here."""
+    system = sys.platform
+    if system == "linux":
+        try:
+            system = "linux-gnu" if os.confstr("CS_GNU_LIBC_VERSION") else "linux-musl"
+        except (ValueError, OSError):
+            system = "linux-musl"
+    version = f"{sys.version_info[0]}.{sys.version_info[1]}{'t' if 't' in sys.abiflags else ''}"
+    machine = os.uname().machine.replace("arm64", "aarch64")
+    return f"{sys.implementation.name}-{version}-{machine}-{system}"
+
+
+def activate() -> "dict[str, Any]":
+    """Returns the manifest, or exits with the reason why this interpreter cannot run what was built."""
+    if folders:
+        return manifest
+    with open(os.path.join(LIBRARY, "manifest.json"), encoding="utf-8") as file:
+        manifest.update(json.load(file))
+    target = this_target()
+    fits = target in manifest["targets"]
+    if sys.version_info[:2] < (3, 10) or not (fits or manifest["own_packages"]):
+        sys.exit(describe_mismatch(target))
+    folders.extend(os.path.join(LIBRARY, name) for name in ["common", target][: 1 + fits])
+    # As in a virtual environment: after the standard library, before whatever is installed.
+    installed = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
+    position = min(installed, default=len(sys.path))
+    sys.path[position:position] = folders
+    sys.meta_path.insert(0, BundledFinder())
+    site.addsitedir(folders[-1])  # For its .pth files.
+    return manifest
+
+
+def describe_mismatch(target: str) -> str:
+    implementation, version, machine, system = target.split("-", 3)
+    platforms = {"linux-gnu": "manylinux_2_28", "linux-musl": "unknown-linux-musl", "darwin": "apple-darwin"}
+    if sys.version_info[:2] < (3, 10):
+        remedy = "Install Python 3.10 or newer on the workers, and name it with --python PATH"
+    elif implementation == "cpython" and system in platforms and not version.endswith("t"):
+        remedy = f"Rebuild with --python-version {version} --platform {machine}-{platforms[system]}"
+    else:
+        remedy = "Install the dependencies and ujson there, and rebuild with --python PATH alone"
+    return (
+        f"pyshell: this jar holds dependencies for {', '.join(manifest['targets'])}, "
+        f"but {sys.executable} on {os.uname().nodename} is {target}. {remedy}."
+    )
+
+
+def stand_in_for(name: str) -> None:
+    """Swaps the calling stand-in for the bundled package, so that a plain script can import in any order."""
+    activate()
+    del sys.modules[name]
+    import_module(name)
+    if name == "pyshell" and TAKEN_OVER not in os.environ and stat.S_ISFIFO(os.fstat(0).st_mode):
+        os.environ[TAKEN_OVER] = "1"
+        import_module("pyshell.runtime.pipes").take_over()
