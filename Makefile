@@ -20,7 +20,7 @@ test-long: $(INSTALLED)
 test-matrix: $(INSTALLED)
 	@failed=; for line in $(STORM_LINES); do \
 		echo "Storm $$line"; \
-		PYSHELL_TEST_STORM=$$line $(BIN)/pytest -m "matrix and not long" || failed="$$failed $$line"; \
+		PYSHELL_TEST_STORM=$$line $(BIN)/pytest -m matrix || failed="$$failed $$line"; \
 	done; test -z "$$failed" || { echo "Failed on Storm$$failed"; exit 1; }
 
 lint: $(INSTALLED)
