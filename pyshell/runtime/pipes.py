@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import fcntl
 import os
 import select
@@ -26,6 +27,7 @@ class Capture:
     def __init__(self) -> None:
         self.early_lines: deque[str] = deque(maxlen=10_000)
         self._sink: Callable[[str], None] = self.early_lines.append
+        self.forwarding = False
         self._lock = threading.Lock()
         self._drained = threading.Event()
         source, self.entry = os.pipe()
@@ -37,7 +39,7 @@ class Capture:
 
     def forward_to(self, sink: Callable[[str], None]) -> None:
         with self._lock:
-            self._sink = sink
+            self._sink, self.forwarding = sink, True
             while self.early_lines:
                 sink(self.early_lines.popleft())
 
@@ -66,10 +68,13 @@ class Pipes:
         self._nowhere = os.open(os.devnull, os.O_RDWR)
         os.dup2(self._nowhere, 0)
         self.capture = Capture()
-        for stream in (sys.__stdout__, sys.__stderr__):
-            if stream is not None:
-                stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+        sys.stdout.flush()
+        sys.stdout, sys.stderr = (
+            open(descriptor, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+            for descriptor in (1, 2)
+        )
         os.register_at_fork(after_in_child=self._disown)
+        atexit.register(self._show_early_output)
 
     def read(self, timeout: float | None) -> bytes | None:
         if timeout is not None and not select.select([self.input], [], [], timeout)[0]:
@@ -89,8 +94,16 @@ class Pipes:
         poller.register(self.input, select.POLLHUP)
         return bool(poller.poll(0))
 
+    def _show_early_output(self) -> None:
+        """A process that ends before the handshake explains itself on stderr, which Storm reports."""
+        if not self.capture.forwarding:
+            self.capture.drain()
+            last_words = "".join(f"{line}\n" for line in self.capture.early_lines)
+            os.write(self.stderr, last_words.encode()[-LONGEST_LINE:])
+
     def _disown(self) -> None:
         """A forked child must not write frames, nor keep the pipes open after we die."""
+        atexit.unregister(self._show_early_output)
         for descriptor in (self.input, self.output):
             os.dup2(self._nowhere, descriptor, inheritable=False)
 

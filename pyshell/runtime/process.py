@@ -42,9 +42,7 @@ def serve(load: Callable[[str], Servable], launched: bool = False) -> NoReturn:
             outbox.send(frame(pid=os.getpid()))
         outbox.flush()
     except (ProtocolError, StormWentAwayError, OSError) as error:
-        redirect_output(pipes.stderr)
-        pipes.capture.drain()
-        sys.exit("\n".join([*pipes.capture.early_lines, f"pyshell: no handshake. {error}"]))
+        sys.exit(f"pyshell: no handshake. {error}")
     epoch = time.time() - time.monotonic()
     session = Session(handshake, inbox, outbox, time.monotonic, epoch=epoch, launched=launched)
     sys.exit(Process(pipes, session).run(load))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import wait_until
-from tests.support.pipes import HEARTBEAT, tuple_frame
+from tests.support.pipes import HEARTBEAT, handshake, tuple_frame
 
 IMPATIENT = {"topology.subprocess.timeout.secs": 1}
 
@@ -146,8 +146,16 @@ def test_a_bad_handshake_gives_one_sentence(piped):
     bolt.send({"conf": {"password": "secret"}})
     assert bolt.wait() == 1
     assert bolt.process.stderr.read().decode() == (
-        "pyshell: no handshake. Expected a handshake with pidDir, conf and context from Storm, but got ['conf']\n"
+        "pyshell: no handshake. "
+        "Expected a handshake with pidDir, conf and context from Storm, but got ['conf']\n"
     )
+
+
+def test_a_script_that_fails_on_import_shows_its_traceback_on_stderr(piped, tmp_path):
+    bolt = piped("print('loading'); import missing_module", greet=False)
+    bolt.send(handshake(tmp_path))
+    assert bolt.process.wait(30) == 1
+    assert b"No module named 'missing_module'" in bolt.process.stderr.read()
 
 
 def test_exit_on_exception_fails_the_input_and_ends_the_process(piped):

@@ -26,7 +26,7 @@ def test_every_kind_of_output_goes_to_the_log(piped):
                 os.write(2, b"descriptor 2\n")
                 ctypes.PyDLL(None).write(1, b"from C\n", 7)
                 subprocess.run(["sh", "-c", "echo child; cat"])
-                forked = multiprocessing.get_context("fork").Process(target=self.logger.warning, args=["fork"])
+                forked = multiprocessing.context.ForkProcess(target=self.logger.warning, args=["fork"])
                 forked.start()
                 forked.join()
                 self.emit([sys.stdin.read()])
