@@ -56,10 +56,6 @@ class AsyncLoop(BoltLoop):
             CURRENT.set(None)
         self._raise_fatal()
 
-    def finish_work(self) -> None:
-        self._wait_for_tasks(0)
-        self._raise_fatal()
-
     def stop(self) -> None:
         try:
             self._call_and_wait(self._cancel_tasks)
@@ -68,6 +64,7 @@ class AsyncLoop(BoltLoop):
             self._events.call_soon_threadsafe(self._events.stop)
             self._thread.join()
             self._events.close()
+        self._raise_fatal()
 
     def _on_tick(self, tick: Tuple) -> None:
         CURRENT.set((tick.id,) if self.bolt.auto_anchor else ())
@@ -75,16 +72,12 @@ class AsyncLoop(BoltLoop):
 
     def _submit(self, tup: Tuple) -> None:
         with self._task_ended:
-            self._wait_for_tasks(self.bolt.concurrency - 1)
+            while self._running >= self.bolt.concurrency and self._fatal is None:
+                self._task_ended.wait()
             if self._fatal is not None:
                 return
             self._running += 1
         self._events.call_soon_threadsafe(self._spawn, tup)
-
-    def _wait_for_tasks(self, at_most: int) -> None:
-        with self._task_ended:
-            while self._running > at_most and self._fatal is None:
-                self._task_ended.wait()
 
     def _raise_fatal(self) -> None:
         fatal, self._fatal = self._fatal, None

@@ -57,6 +57,7 @@ class SpoutLoop(ComponentLoop):
     def __init__(self, spout: Spout, session: Session) -> None:
         super().__init__(spout, session)
         self.spout = spout
+        self.active = False
         self.in_flight: dict[str, Any] = {}
         self._serials = itertools.count(1)
         self._has_ackers = session.handshake.has_ackers
@@ -80,6 +81,7 @@ class SpoutLoop(ComponentLoop):
                 if token is not None:
                     self.on_fail(token)
             elif command in ("activate", "deactivate"):
+                self.active = command == "activate"
                 self.call(getattr(self.spout, command))
             else:
                 raise unexpected(frame, "a spout command")

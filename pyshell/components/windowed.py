@@ -177,6 +177,10 @@ class WindowLoop(HoldingLoop):
             self._windows.observe(now + self.session.epoch)
             return
         while (due := self.wake_at()) is not None and due <= now:
+            self.session.reporter.warn_once(
+                f"{type(self.bolt).__name__} stops waiting for input after {self._max_wait:g} s (max_wait). "
+                f"If a spout is held back, raise its max_pending and {MAX_PENDING_KEY}."
+            )
             self._windows.evict(next(iter(self._held.values()))[0])
 
 

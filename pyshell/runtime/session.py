@@ -73,9 +73,6 @@ class Loop(ABC):
     def wake(self) -> None:  # noqa: B027
         """Does the work that `wake_at` announced."""
 
-    def finish_work(self) -> None:  # noqa: B027
-        """For the test kit: waits for the handlers that `handle` left running on other threads."""
-
     def status(self) -> dict[str, Any]:
         """Totals for `pyshell run`. Called from another thread."""
         return {"emitted": self.emitted, "acked": self.acked, "failed": self.failed}
