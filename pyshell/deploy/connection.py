@@ -66,7 +66,7 @@ class Connection:
 
 
 def connect(seeds: Seeds) -> Connection:
-    """The leader, by its advertised name where that works, and otherwise by the seed that turns out to lead."""
+    """The leader: by its advertised name where that works, or else the seed that turns out to lead."""
     with ThreadPoolExecutor() as pool:  # Dead seeds cost one timeout between them.
         attempts = list(pool.map(lambda address: _attempt(address, seeds.tls), seeds.addresses))
     answered = [attempt for attempt in attempts if isinstance(attempt, Connection)]

@@ -4,7 +4,7 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -159,7 +159,7 @@ class Nimbus:
         """Stops the spouts now, and the workers after `drain` seconds (default: the message timeout)."""
         topology = self.topology(name)
         self._call("killTopologyWithOpts", name, wire.KillOptions(drain))
-        return topology
+        return replace(topology, status="KILLED")
 
     def wait_until_gone(self, topology: Summary) -> None:
         while any(each.id == topology.id for each in self.topologies().values()):

@@ -39,7 +39,7 @@ def find_seeds(
     """`given` holds comma-separated HOST[:PORT] lists; without any, storm.yaml decides."""
     tls = tls or any((ca, cert, key))
     names = [name.strip() for names in given for name in names.split(",") if name.strip()]
-    port = DEFAULT_PORT
+    port: Any = DEFAULT_PORT
     if not names:
         path, settings = _storm_yaml()
         tls = tls or settings.get("nimbus.thrift.client.use.tls") is True

@@ -49,7 +49,7 @@ def to_flux(topology: Topology, name: str, config: Mapping[str, Any], python: st
         "bolts": [vertices[node] for node in nodes if node.kind == "bolt"],
         "streams": streams,
     }
-    # Flux decodes the file in the machine's locale, so it stays ASCII; and it takes any ${...} for a variable.
+    # ASCII only, as Flux decodes in the machine's locale. It would take any ${...} for a variable.
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=sys.maxsize).replace("${", r"\x24{")
 
 

@@ -1,5 +1,6 @@
 """The cluster that tests submit to, driven through the `pyshell` command as a user would."""
 
+import glob
 import itertools
 import json
 import os
@@ -63,20 +64,24 @@ def await_nimbus(daemons, seeds):
 class Cluster:
     """Its workers have only storm-client's jars, and a bare `python3` of version `python_version`."""
 
-    def __init__(self, home):
-        self.storm = Storm.under_test()
+    def __init__(self, home, storm=None):
+        self.storm = storm or Storm.under_test()
         self.daemons = Daemons(home, self.storm)
         self.address = f"localhost:{self.daemons.settings['nimbus.thrift.port']}"
         self.python = bare_python(home / "python")
         version = pyshell("-c", "import sys; print(*sys.version_info[:2], sep='.')", program=self.python)
         self.python_version = version.stdout.strip()
+        self.path = os.pathsep.join([str(self.python.parent), os.defpath])
         self._serial = itertools.count(1)
 
-    def start(self):
+    def add_daemons(self):
         self.daemons.add_zookeeper()
         self.daemons.add_nimbus()
         self.daemons.add_supervisor()
-        self.daemons.start(path=os.pathsep.join([str(self.python.parent), os.defpath]))
+
+    def start(self):
+        self.add_daemons()
+        self.daemons.start(self.path)
         self.nimbus = await_nimbus(self.daemons, find_seeds([self.address]))
 
     def pyshell(self, *argv, **options):
@@ -142,5 +147,7 @@ class Run:
 
     def worker_log(self):
         """The logs of all its workers, one after another."""
-        logs = (self._cluster.daemons.home / "logs").glob(f"workers-artifacts/{self.name}-*/*/worker.log*")
+        logs = (self._cluster.daemons.home / "logs").glob(
+            f"workers-artifacts/{glob.escape(self.name)}-*/*/worker.log*"
+        )
         return "".join(log.read_text(encoding="utf-8", errors="replace") for log in sorted(logs))

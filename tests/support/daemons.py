@@ -98,7 +98,8 @@ class Daemons:
 
     def __init__(self, home, storm):
         self.home, self.storm = home, storm
-        self._commands, self._doors, self._reserved = {}, [], {}
+        self.commands, self._doors, self._reserved = {}, [], {}
+        self.java_options = list(QUICK_JVM)
         self._keeper = None
         library = home / ("lib" if storm.is_1x else "lib-worker")
         for folder in (library, home / "log4j2", home / "conf", home / "logs"):
@@ -134,7 +135,7 @@ class Daemons:
     def java_command(self, main, *args, jars=(), options=()):
         return [
             str(self.storm.java),
-            *QUICK_JVM,
+            *self.java_options,
             f"-Dstorm.home={self.home}",
             f"-Dstorm.log.dir={self.home / 'logs'}",
             f"-Dlog4j.configurationFile={self.home / 'log4j2/console.xml'}",
@@ -147,7 +148,7 @@ class Daemons:
         ]
 
     def add(self, name, command):
-        self._commands[name] = command
+        self.commands[name] = command
 
     def add_zookeeper(self):
         config = self.home / "conf/zoo.cfg"
@@ -157,12 +158,17 @@ class Daemons:
         )
         main = "org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServerMain"
         self.add(
-            "zookeeper", self.java_command(main, config, options=["-Dzookeeper.admin.enableServer=false"])
+            "zookeeper",
+            self.java_command(
+                main,
+                config,
+                options=["-Dzookeeper.admin.enableServer=false", "-Dzookeeper.jmx.log4j.disable=true"],
+            ),
         )
 
-    def add_nimbus(self, name="nimbus", settings=None, options=()):
+    def add_nimbus(self, name="nimbus", settings=None):
         main = "org.apache.storm.daemon.nimbus" + ("" if self.storm.is_1x else ".Nimbus")
-        self.add(name, self.java_command(main, jars=[self.conf_folder(name, settings)], options=options))
+        self.add(name, self.java_command(main, jars=[self.conf_folder(name, settings)]))
 
     def add_supervisor(self):
         folder = self.conf_folder("supervisor")
@@ -191,7 +197,7 @@ class Daemons:
             text=True,
         )
         doors = [(listener.fileno(), port) for listener, port in self._doors]
-        plan = {"isolated": bool(isolation()), "doors": doors, "daemons": self._commands}
+        plan = {"isolated": bool(isolation()), "doors": doors, "daemons": self.commands}
         print(json.dumps(plan), file=self._keeper.stdin, flush=True)
         for listener, _ in self._doors:
             listener.close()
