@@ -18,14 +18,16 @@ from pyshell.components import (
 from pyshell.errors import FailTuple, ProtocolError, PyshellError, StormWentAwayError, UsageError
 from pyshell.protocol.handshake import Context
 from pyshell.protocol.tuples import Tuple
-from pyshell.topology import JavaComponent, JavaLong, ShellComponent, Topology
 from pyshell.runtime.pipes import take_over_if_greeted as _take_over_if_greeted
+from pyshell.topology import JavaComponent, JavaLong, ShellComponent, Topology
 
 __version__ = "0.1.0"
+VERSION = tuple(map(int, __version__.split(".")[:3]))
 
 _take_over_if_greeted()
 
 __all__ = [
+    "VERSION",
     "AsyncBolt",
     "Backoff",
     "BatchingBolt",

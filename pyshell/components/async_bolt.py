@@ -17,14 +17,14 @@ class AsyncBolt(Bolt):
     concurrency = 100
     timeout: float | None = None
 
-    def initialize(self, conf: dict[str, Any], context: Context, /) -> Any:
+    def initialize(self, storm_conf: dict[str, Any], context: Context) -> Any:
         """Runs once, before any input. May be `async def`."""
 
-    def process(self, tup: Tuple, /) -> Any:
+    def process(self, tup: Tuple) -> Any:
         """Write it as `async def`. Returning acks the input; an exception or the timeout fails it."""
         raise NotImplementedError(f"{type(self).__name__} must define async def process(self, tup).")
 
-    def process_tick(self, tup: Tuple, /) -> Any:
+    def process_tick(self, tup: Tuple) -> Any:
         """Handles a tick. May be `async def`."""
 
     def close(self) -> Any:

@@ -24,19 +24,19 @@ class BatchingBolt(Bolt):
 
     _storm: BatchLoop
 
-    def group_key(self, tup: Tuple, /) -> Hashable:
+    def group_key(self, tup: Tuple) -> Hashable:
         """Inputs with equal keys share a batch. By default all do."""
         return None
 
-    def process_batch(self, key: Any, tups: list[Tuple], /) -> None:
+    def process_batch(self, key: Any, tups: list[Tuple]) -> None:
         """Handles one batch. Returning acks its inputs, and an exception fails them."""
         raise NotImplementedError(f"{type(self).__name__} must define process_batch(self, key, tups).")
 
-    def process(self, tup: Tuple, /) -> None:
+    def process(self, tup: Tuple) -> None:
         """Adds the input to its batch."""
         self._storm.hold(tup)
 
-    def process_tick(self, tup: Tuple, /) -> None:
+    def process_tick(self, tup: Tuple) -> None:
         """Processes the batches once `ticks_between_batches` ticks have gone by since the last time."""
         loop = self._storm
         loop.ticks_waited += 1

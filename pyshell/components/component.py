@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from pyshell.components.log_settings import apply_log_settings
+from pyshell.components.raw import send_raw
 from pyshell.components.streams import Stream, declared_streams
 from pyshell.errors import StormWentAwayError, UsageError
 from pyshell.protocol.frames import END, frame
@@ -45,13 +49,32 @@ class Component:
     debug: bool
     pid: int
     logger: logging.Logger
+    serializer: Any  # What pystorm code passes to StormHandler.
 
     if TYPE_CHECKING:
         _storm: ComponentLoop
     else:
         _storm = _NotRunning()
 
-    def initialize(self, conf: dict[str, Any], context: Context, /) -> None:
+    def __init__(
+        self,
+        input_stream: object = None,
+        output_stream: object = None,
+        rdb_signal: object = None,
+        serializer: str = "json",
+    ) -> None:
+        """Takes pystorm's arguments. A subclass need not call it."""
+        if serializer != "json":
+            raise UsageError(f"pyshell speaks only JSON: take out serializer={serializer!r}.")
+        for stream in (input_stream, output_stream):
+            if stream not in (None, sys.stdin, sys.stdout):
+                raise UsageError(
+                    f"{type(self).__name__} cannot take {stream!r:.50} as a stream: give it an __init__ for "
+                    "arguments of its own, and drive it with pyshell.testing in tests."
+                )
+        super().__init__()
+
+    def initialize(self, storm_conf: dict[str, Any], context: Context) -> None:
         """Runs once in the worker, before any input. Open files and connections here."""
 
     def close(self) -> None:
@@ -84,6 +107,17 @@ class Component:
         head = frame(command="metrics", name=name).removesuffix("}" + END)
         session.outbox.send(f'{head},"params":{encode_values([value], [name])[1:-1]}}}{END}')
 
+    def send_message(self, message: dict[str, Any]) -> None:
+        """Sends a multilang frame that was written by hand, with the same checks as the other methods."""
+        if (tasks := send_raw(self, message)) is not None:
+            self._storm.unread_task_ids.append(tasks)
+
+    def read_task_ids(self) -> list[int]:
+        """Storm's reply to an emit that `send_message` sent."""
+        if not self._storm.unread_task_ids:
+            raise UsageError("No emit is waiting for its task ids: use emit(..., need_task_ids=True).")
+        return self._storm.unread_task_ids.popleft()
+
     @staticmethod
     def is_heartbeat(tup: Tuple) -> bool:
         return tup.stream == HEARTBEAT_STREAM
@@ -98,11 +132,13 @@ class Component:
             "task_id": context.task_id,
             "debug": bool(conf.get("topology.debug")),
             "pid": os.getpid(),
+            "serializer": session.reporter,
             "logger": logging.getLogger(f"pyshell.component.{context.component_id}"),
         }
         for name, value in provided.items():
             if not hasattr(self, name):  # An attribute of the user's keeps its value.
                 setattr(self, name, value)
+        apply_log_settings(session.handshake)
         self._storm = self._make_loop(session)
         return self._storm
 
@@ -114,6 +150,8 @@ class ComponentLoop(Loop):
     def __init__(self, component: Component, session: Session) -> None:
         super().__init__(session)
         self.component = component
+        # Bounded, since a script may never read them.
+        self.unread_task_ids: deque[list[int]] = deque(maxlen=10_000)
         declared = {name: stream.fields for name, stream in declared_streams(component).items()}
         self.routes = Routes(session.handshake.context, declared)
 

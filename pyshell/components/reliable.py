@@ -10,13 +10,14 @@ from __future__ import annotations
 import heapq
 import itertools
 import threading
-from collections import deque
-from collections.abc import Hashable
+from collections import Counter, deque
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from pyshell.components.message import Message
 from pyshell.components.retry import Backoff, Window
 from pyshell.components.spout import Spout, SpoutLoop
+from pyshell.components.unacked import Entry, Unacked
 from pyshell.errors import UsageError
 from pyshell.protocol.routes import Route
 from pyshell.runtime.session import Session
@@ -46,9 +47,15 @@ class ReliableSpout(Spout):
         """The message failed after `max_fails` replays."""
 
     @property
-    def unacked_tuples(self) -> dict[Any, list[Any]]:
-        """A copy of the cache: values by message id."""
-        return {message.id: message.values for message in self._storm.messages()}
+    def unacked_tuples(self) -> Mapping[Any, Entry]:
+        """A view of the cache: (values, stream, direct task, False) by message id."""
+        return Unacked(self._storm)
+
+    @property
+    def failed_tuples(self) -> Counter[Any]:
+        """How often each cached message has been replayed, by id."""
+        messages = [*self._storm.failing, *self._storm.messages()]
+        return Counter({message.id: message.attempts - 1 for message in messages if message.attempts > 1})
 
     def _released(self, message: Message, acked: bool) -> None:
         """For sources: the message has left the cache, and its dead letter too if it had one."""
@@ -64,6 +71,8 @@ class ReliableLoop(SpoutLoop):
         super().__init__(spout, session)
         self.cached = self.replays = self.give_ups = 0
         self.waiting: deque[Message] = deque()
+        # Lets `fail` look up its message even on the last attempt, when that has left the cache.
+        self.failing: list[Message] = []
         self._backing_off: list[tuple[float, int, Message]] = []
         self._numbers = itertools.count(1)
         self._room = threading.Event()
@@ -161,7 +170,11 @@ class ReliableLoop(SpoutLoop):
             due = now + self._backoff.delay(token.attempts)
             heapq.heappush(self._backing_off, (due, self.failed, token))
         if not is_dead_letter:
-            self.call(spout.fail, token.id)
+            self.failing = [token]
+            try:
+                self.call(spout.fail, token.id)
+            finally:
+                self.failing = []
             self.call(spout.on_fail, token)
         if giving_up:
             self.call(spout.on_give_up, token)

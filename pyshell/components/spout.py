@@ -20,10 +20,10 @@ class Spout(Component):
         """Emits what is ready, and returns: acks and fails wait while this runs."""
         raise NotImplementedError(f"{type(self).__name__} must define next_tuple(self).")
 
-    def ack(self, tup_id: Any, /) -> None:
+    def ack(self, tup_id: Any) -> None:
         """The message's whole tree was processed."""
 
-    def fail(self, tup_id: Any, /) -> None:
+    def fail(self, tup_id: Any) -> None:
         """A tuple in the message's tree failed or timed out."""
 
     def activate(self) -> None:

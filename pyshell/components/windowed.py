@@ -47,7 +47,7 @@ class WindowedBolt(Bolt):
         """Handles one window, which is never empty. An exception fails its inputs."""
         raise NotImplementedError(f"{type(self).__name__} must define process_window(self, window).")
 
-    def process(self, tup: Tuple, /) -> None:
+    def process(self, tup: Tuple) -> None:
         """Adds the input to its windows."""
         self._storm.hold(tup)
 

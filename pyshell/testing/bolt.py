@@ -97,6 +97,7 @@ class BoltHarness(Harness[BoltT]):
             self.wait_until(lambda: not self.unsettled, timeout)
         except TimeoutError as error:
             raise TimeoutError(f"Still unsettled after {timeout:g} s: {self.unsettled!r:.500}") from error
+        self._send()
 
     def _ended(self, verdict: str) -> list[Tuple]:
         self._collect()

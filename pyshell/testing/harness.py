@@ -134,7 +134,7 @@ class Harness(Generic[ComponentT]):
         if not 0 <= seconds < float("inf"):
             raise UsageError(f"The clock moves forward by a finite time, not by {seconds!r}.")
         host, end = self._host, self.now + seconds
-        if self._in_component or threading.get_ident() != self._loop.session.loop_thread:
+        if self._in_component or threading.get_ident() != self._session.loop_thread:
             self._collect()
             host.now = end
             self._pipe.inputs += host.due_inputs()
@@ -162,7 +162,7 @@ class Harness(Generic[ComponentT]):
             raise UsageError("A restart loses the component's state: pass a new instance.")
         self._send_metrics()
         self._collect()
-        self._pipe.closed = True
+        self._end()
         self._host.on_death()
         self._host.metrics["pyshell.restarts"] += 1
         self._start(fresh)
@@ -173,11 +173,16 @@ class Harness(Generic[ComponentT]):
             return
         try:
             with self._running():
-                self._loop.session.stopping = True
+                self._session.stopping = True
                 self._loop.stop()
                 self._send_metrics()
         finally:
-            self._pipe.closed = True
+            self._end()
+
+    def _end(self) -> None:
+        self._pipe.closed = self._session.stopping = True
+        for handler in self._log_handlers:
+            handler.close()
 
     def _start(self, component: ComponentT) -> None:
         self.component = component
@@ -187,9 +192,16 @@ class Harness(Generic[ComponentT]):
         session = Session(
             self._host.handshake, inbox, outbox, lambda: self.now, launched=True, reraise=self._reraise
         )
-        self._loop = component._attach(session)
+        self._session = session
+        self._log_handlers: list[logging.Handler] = [StormHandler(session.reporter)]
+        level = logging.DEBUG if session.handshake.conf["topology.debug"] else logging.INFO
+        self._log_level: int | str = (
+            str(session.handshake.conf.get("pyshell.log.level") or "").upper() or level
+        )
         with self._running():
+            self._loop = component._attach(session)
             self._loop.start()
+            wait_for_idle_threads(self._other_threads)
 
     def _poll(self) -> None:
         self._send()
@@ -200,23 +212,25 @@ class Harness(Generic[ComponentT]):
             self._loop.step()
             while self._pipe.inputs:
                 self._loop.step()
+            wait_for_idle_threads(self._other_threads)
+            self._loop.step()  # Raises what went wrong on those threads.
 
     @contextmanager
     def _running(self) -> Iterator[None]:
         if self._pipe.closed:
             raise UsageError("This harness is closed.")
-        session, root = self._loop.session, logging.getLogger()
-        handler, level = StormHandler(session.reporter), root.level
-        root.addHandler(handler)
-        if level == logging.WARNING:
-            root.setLevel(logging.INFO)
+        # On Storm the root logger is the component's own, so it borrows that of the tests.
+        root = logging.getLogger()
+        handlers, level = root.handlers, root.level
+        root.handlers = handlers + self._log_handlers
+        root.setLevel(self._log_level)
         self._in_component = True
         try:
             yield
-            wait_for_idle_threads(self._other_threads)
         finally:
             self._in_component = False
-            root.removeHandler(handler)
+            self._log_handlers = [handler for handler in root.handlers if handler not in handlers]
+            self._log_level, root.handlers = root.level, handlers
             root.setLevel(level)
             self._collect()
 
@@ -226,6 +240,6 @@ class Harness(Generic[ComponentT]):
 
     def _collect(self) -> None:
         if not self._pipe.closed:
-            self._loop.outbox.flush()
+            self._session.outbox.flush()
         if self._pipe.halt:
             raise self._pipe.halt

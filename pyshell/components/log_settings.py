@@ -1,0 +1,39 @@
+"""The `pystorm.log.*` settings."""
+
+from __future__ import annotations
+
+import logging
+import os
+
+from pyshell.errors import UsageError
+from pyshell.protocol.frames import LOG_LEVELS
+from pyshell.protocol.handshake import Handshake
+
+DEFAULT_FILE = "pystorm_{topology_name}_{component_name}_{task_id}_{pid}.log"
+DEFAULT_FORMAT = "%(asctime)s - %(name)s - %(levelname)s - %(message)s"
+
+
+def apply_log_settings(handshake: Handshake) -> None:
+    conf, root = handshake.conf, logging.getLogger()
+    level = conf.get("pystorm.log.level")
+    if level and not conf.get("pyshell.log.level") and not conf.get("topology.debug"):
+        if (name := str(level).lower()) not in LOG_LEVELS:
+            raise UsageError(f"pystorm.log.level is {level!r}; the levels are {', '.join(LOG_LEVELS)}.")
+        root.setLevel("DEBUG" if name == "trace" else name.upper())
+    if folder := conf.get("pystorm.log.path"):
+        from logging.handlers import RotatingFileHandler  # Slow to import and seldom needed.
+
+        file = conf.get("pystorm.log.file", DEFAULT_FILE).format(
+            topology_name=conf.get("topology.name", ""),
+            component_name=handshake.context.component_id,
+            task_id=handshake.context.task_id,
+            pid=os.getpid(),
+        )
+        handler = RotatingFileHandler(
+            os.path.join(folder, file),
+            maxBytes=int(handshake.number("pystorm.log.max_bytes", 10**6)),
+            backupCount=int(handshake.number("pystorm.log.backup_count", 10)),
+            encoding="utf-8",
+        )
+        handler.setFormatter(logging.Formatter(conf.get("pystorm.log.format", DEFAULT_FORMAT)))
+        root.addHandler(handler)

@@ -1,0 +1,5 @@
+"""Where pystorm keeps these names."""
+
+from pyshell import ReliableSpout, Spout
+
+__all__ = ["ReliableSpout", "Spout"]
