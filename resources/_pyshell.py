@@ -16,6 +16,7 @@ ROOT = os.path.dirname(os.path.abspath(__file__))
 LIBRARY = os.path.join(ROOT, "_pyshell_lib")
 # Inherited, so that a component's child processes leave the standard streams alone.
 TAKEN_OVER = "PYSHELL_TAKEN_OVER"
+TOO_OLD = sys.version_info < (3, 10)
 
 manifest: "dict[str, Any]" = {}
 folders: "list[str]" = []
@@ -50,7 +51,7 @@ def activate() -> "dict[str, Any]":
         manifest.update(json.load(file))
     target = this_target()
     fits = target in manifest["targets"]
-    if sys.version_info[:2] < (3, 10) or not (fits or manifest["own_packages"]):
+    if TOO_OLD or not (fits or manifest["own_packages"]):
         sys.exit(describe_mismatch(target))
     folders.extend(os.path.join(LIBRARY, name) for name in ["common", target][: 1 + fits])
     # As in a virtual environment: after the standard library, before whatever is installed.
@@ -65,7 +66,7 @@ def activate() -> "dict[str, Any]":
 def describe_mismatch(target: str) -> str:
     implementation, version, machine, system = target.split("-", 3)
     platforms = {"linux-gnu": "manylinux_2_28", "linux-musl": "unknown-linux-musl", "darwin": "apple-darwin"}
-    if sys.version_info[:2] < (3, 10):
+    if TOO_OLD:
         remedy = "Install Python 3.10 or newer on the workers, and name it with --python PATH"
     elif implementation == "cpython" and system in platforms and not version.endswith("t"):
         remedy = f"Rebuild with --python-version {version} --platform {machine}-{platforms[system]}"

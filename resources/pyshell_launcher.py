@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-import _pyshell
+import _pyshell  # type: ignore[import-not-found]  # Beside this file, in the jar.
 
 
 def main() -> None:

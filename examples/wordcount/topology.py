@@ -2,18 +2,19 @@
 
 import argparse
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
-from pyshell import Bolt, SourceSpout, Topology
+from pyshell import Bolt, SourceSpout, Topology, Tuple
 
 
 class Lines(SourceSpout):
     outputs = ["line"]
 
-    def __init__(self, path):
+    def __init__(self, path: Path) -> None:
         self.path = path
 
-    def source(self):
+    def source(self) -> Iterator[list[str]]:
         with open(self.path, encoding="utf-8-sig") as file:
             for line in file:
                 yield [line]
@@ -22,20 +23,20 @@ class Lines(SourceSpout):
 class Split(Bolt):
     outputs = ["word"]
 
-    def process(self, tup):
+    def process(self, tup: Tuple) -> None:
         for word in tup["line"].split():
             self.emit([word])
 
 
 class Count(Bolt):
-    def __init__(self, top):
+    def __init__(self, top: int) -> None:
         self.top = top
-        self.counts = Counter()
+        self.counts: Counter[str] = Counter()
 
-    def process(self, tup):
+    def process(self, tup: Tuple) -> None:
         self.counts[tup["word"]] += 1
 
-    def close(self):
+    def close(self) -> None:
         ranked = sorted(self.counts.items(), key=lambda item: (-item[1], item[0]))
         for word, count in ranked[: self.top or None]:
             print(f"{count:7} {word}")

@@ -66,7 +66,10 @@ def as_build_options(*decorators: Decorator) -> Decorator:
             chosen = {each.name: given.pop(each.name) for each in fields(BuildOptions) if each.name in given}
             return verb(options=BuildOptions(**chosen), **given)
 
-        return functools.reduce(lambda wrapped, add: add(wrapped), reversed(decorators), gathered)
+        decorated: Verb = gathered
+        for add_option in reversed(decorators):
+            decorated = add_option(decorated)
+        return decorated
 
     return decorate
 

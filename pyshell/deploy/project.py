@@ -49,9 +49,8 @@ def project_files(root: Path) -> dict[str, Path]:
                 continue
             if path.is_file():
                 yield path
-            elif path.is_dir() and path.resolve() not in above:
-                if not any((path / mark).exists() for mark in _FOLDER_MARKS):
-                    yield from walk(path, git, ours, above | {path.resolve()})
+            elif path.is_dir() and path.resolve() not in above and not _is_marked(path):
+                yield from walk(path, git, ours, above | {path.resolve()})
 
     files, size = {}, 0
     try:
@@ -68,6 +67,10 @@ def project_files(root: Path) -> dict[str, Path]:
             f"Cannot read {error.filename} ({error.strerror}): list it in .pyshellignore."
         ) from None
     return files
+
+
+def _is_marked(folder: Path) -> bool:
+    return any((folder / mark).exists() for mark in _FOLDER_MARKS)
 
 
 def _inherited_rules(root: Path) -> Rules:

@@ -154,7 +154,7 @@ def _worker_side(stage: Path, targets: list[Target]) -> dict[str, Path]:
         shutil.copyfile(path, stage / name)
     version = local_target().name.split("-")[:2]
     if any(target.name.split("-")[:2] == version for target in targets):
-        # Checked by hash, as Storm drops files' times. A fresh process with a fixed seed gives the same bytes.
+        # Checked by hash, as Storm drops files' times. A fresh, seeded process always gives the same bytes.
         compile_all = [sys.executable, "-S", "-m", "compileall", "-q", "--invalidation-mode=checked-hash"]
         environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
         subprocess.run(

@@ -174,7 +174,7 @@ class Topology:
             if not isinstance(each, Input):
                 raise UsageError(
                     f"{owner} has {each!r} as an input, with no grouping: "
-                    "write SOURCE.shuffle() or SOURCE.fields(...), where SOURCE is what spout() or bolt() returned."
+                    "call .shuffle() or .fields(...) on what spout() or bolt() returned."
                 )
             if self.nodes.get(each.source.name) is not each.source:
                 raise UsageError(f"{owner} reads {each.source} of another topology: declare it in this one.")

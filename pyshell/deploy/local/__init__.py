@@ -1,6 +1,6 @@
 """Runs a topology's jar on Storm's LocalCluster."""
 
-from pyshell.deploy.local.run import Observer, run_locally
+from pyshell.deploy.local.run import run_locally
 from pyshell.deploy.local.tasks import Counts
 
-__all__ = ["Counts", "Observer", "run_locally"]
+__all__ = ["Counts", "run_locally"]

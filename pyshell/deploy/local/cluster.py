@@ -3,12 +3,13 @@
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pyshell import jvm
+from pyshell.deploy.local.storm_log import LAUNCHER
+from pyshell.deploy.resources import BuildOptions
 from pyshell.deploy.structs import storm_topology, to_bytes
 from pyshell.resources._pyshell import TAKEN_OVER
 from pyshell.topology import ShellComponent, Topology
@@ -32,17 +33,20 @@ def start_cluster(
     topology: Topology,
     config: Mapping[str, Any],
     jar: Path,
-    monitor: Path,
-    *,
-    stock_hosts: bool,
+    monitor: str,
+    options: BuildOptions,
     verbose: bool,
 ) -> subprocess.Popen[bytes]:
     """Storm keeps its files beside `jar`, logs to the process's stdout, and stops when its stdin closes."""
     folder = jar.parent
     storm = jvm.storm_jars()
     launcher = jvm.compile_java(SOURCES, storm)
+    if not options.include_jars:  # Only Nimbus's TLS needs it, and checking its signature takes a second.
+        storm = [path for path in storm if "bouncycastle" not in path.parts]
     (folder / "conf.json").write_text(json.dumps(config))
-    (folder / "topology.thrift").write_bytes(to_bytes(storm_topology(topology, sys.executable, stock_hosts)))
+    (folder / "topology.thrift").write_bytes(
+        to_bytes(storm_topology(topology, options.interpreter, options.stock_hosts))
+    )
     other_shells = any(isinstance(node.component, ShellComponent) for node in topology.nodes.values())
     properties = {
         "java.io.tmpdir": folder,
@@ -62,7 +66,7 @@ def start_cluster(
     command = [
         *(jvm.java(), "-XX:-UsePerfData", *(f"-D{key}={value}" for key, value in properties.items())),
         # As on a real worker, Storm's classes come before the jar's.
-        *("-cp", jvm.classpath([*storm, launcher, jar]), "pyshell.local.LocalRun"),
+        *("-cp", jvm.classpath([*storm, launcher, jar]), LAUNCHER),
         *(folder, topology.name, config.get("topology.workers") or 1, grace_seconds(config)),
     ]
     return subprocess.Popen(

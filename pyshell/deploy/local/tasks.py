@@ -46,6 +46,7 @@ class Tasks:
         self._endless = any(node.kind == "spout" and node not in python for node in topology.nodes.values())
         self._message_timeout = config.get("topology.message.timeout.secs") or 30
         self._empty_queue_reports = 0
+        self._worker_up = False
 
     def start(self, component: str, task: int) -> None:
         """A process has taken the task, perhaps from one that died."""
@@ -67,11 +68,12 @@ class Tasks:
         state.status = status
 
     def report_queues(self, waiting: int) -> None:
+        self._worker_up = True
         self._empty_queue_reports = 0 if waiting else self._empty_queue_reports + 1
 
     @property
     def all_started(self) -> bool:
-        return all(len(self._tasks[name]) >= count for name, count in self._expected.items())
+        return self._worker_up and all(len(self._tasks[name]) >= n for name, n in self._expected.items())
 
     def done(self, now: float) -> bool:
         if self._endless or not self.all_started or self._empty_queue_reports < EMPTY_QUEUE_REPORTS:

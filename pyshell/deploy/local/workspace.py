@@ -12,6 +12,9 @@ from pathlib import Path, PurePosixPath
 from pyshell.deploy.project import LIBRARY
 from pyshell.errors import PyshellError
 
+# What lies beside resources/, where a path that starts with `..` leads.
+_STORMS_OWN = ("stormcode.", "stormconf.", "stormjar.")
+
 
 class Workspace:
     """Makes a relative path in ARGS lead to the user's own file.
@@ -57,13 +60,16 @@ class Workspace:
                     self._link(name / child, ())
 
     def keep_written_files(self, resources: Path, jar: Path) -> Iterator[Path]:
-        """Copies out what the components wrote or changed, over no file but the one that it was packed from."""
+        """Copies out what the components wrote or changed, over no file but the one that they were given."""
         with zipfile.ZipFile(jar) as archive:
             packed = {entry.filename.removeprefix("resources/"): entry.CRC for entry in archive.infolist()}
-        for folder, folders, files in os.walk(resources):
+        for folder, folders, files in os.walk(resources.parent):
             folders[:] = set(folders) - {"__pycache__", LIBRARY}
             for path in (Path(folder, file) for file in sorted(files)):
-                name = path.relative_to(resources).as_posix()
+                inside = path.is_relative_to(resources)
+                name = path.relative_to(resources if inside else resources.parent).as_posix()
+                if not inside and name.startswith(_STORMS_OWN):
+                    continue
                 if path.is_symlink() or not path.is_file() or packed.get(name) == _checksum(path):
                     continue
                 try:
@@ -85,7 +91,11 @@ class Workspace:
             for path in itertools.chain([wanted], numbered)
             if not os.path.lexists(path)
             or (path.is_file() and filecmp.cmp(path, written, shallow=False))
-            or (path == wanted and path.is_file() and _checksum(path) == packed_checksum)
+            or (
+                path == wanted
+                and path.is_file()
+                and (name in self.links or _checksum(path) == packed_checksum)
+            )
         )
 
 

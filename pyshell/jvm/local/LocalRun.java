@@ -2,8 +2,8 @@ package pyshell.local;
 
 import com.codahale.metrics.Gauge;
 import com.codahale.metrics.MetricRegistry;
-import com.codahale.metrics.SharedMetricRegistries;
 import java.io.File;
+import java.lang.reflect.Field;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
@@ -14,7 +14,9 @@ import java.util.concurrent.TimeUnit;
 import java.util.stream.Collectors;
 import org.apache.storm.LocalCluster;
 import org.apache.storm.ProcessSimulator;
+import org.apache.storm.daemon.worker.Worker;
 import org.apache.storm.generated.StormTopology;
+import org.apache.storm.metrics2.StormMetricRegistry;
 import org.apache.storm.shade.org.apache.zookeeper.server.NIOServerCnxnFactory;
 import org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServer;
 import org.apache.storm.utils.Utils;
@@ -72,16 +74,21 @@ public final class LocalRun {
     }
 
     /** Python cannot see the tuples that wait in Storm's queues, nor tell a quiet JVM from a paused one. */
-    private static void reportBacklog() throws InterruptedException {
+    private static void reportBacklog() throws InterruptedException, ReflectiveOperationException {
+        // Storm publishes only its first worker's registry.
+        Field registryOfWorker = Worker.class.getDeclaredField("metricRegistry");
+        registryOfWorker.setAccessible(true);
         while (true) {
             Thread.sleep(100);
             if (ProcessSimulator.getAllProcessHandles().isEmpty()) {
                 continue;
             }
             long waiting = 0;
-            MetricRegistry metrics = SharedMetricRegistries.getOrCreate("worker-metrics-registry");
-            for (Gauge<?> queue : metrics.getGauges((name, metric) -> name.endsWith("-population")).values()) {
-                waiting += ((Number) queue.getValue()).longValue();
+            for (Object worker : ProcessSimulator.getAllProcessHandles()) {
+                MetricRegistry metrics = ((StormMetricRegistry) registryOfWorker.get(worker)).getRegistry();
+                for (Gauge<?> queue : metrics.getGauges((name, metric) -> name.endsWith("-population")).values()) {
+                    waiting += ((Number) queue.getValue()).longValue();
+                }
             }
             LOG.info("{}", waiting);
         }
