@@ -17,6 +17,7 @@ class Message:
         "_born",
         "_clock",
         "_encoded",
+        "_place",
         "_route",
         "_sent",
         "_stands_for",
@@ -34,6 +35,7 @@ class Message:
         self._encoded = encoded
         self._clock = clock
         self._born = self._sent = clock()
+        self._place = 0
         # For a dead letter, the message that was given up.
         self._stands_for: Message | None = None
 

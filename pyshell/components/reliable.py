@@ -123,7 +123,13 @@ class ReliableLoop(SpoutLoop):
     def _attempt(self, message: Message, now: float, need_task_ids: bool = False) -> list[int] | None:
         message.attempts += 1
         message._sent = now
+        message._place = len(self.in_flight) + 1
         return self.send(message._route, message._encoded, message, need_task_ids)
+
+    def handle(self, frames: list[Any]) -> None:
+        super().handle(frames)
+        if not self._room.is_set() and self.has_room():
+            self._room.set()
 
     def on_next(self) -> None:
         now, room = self._clock(), self.window.size - len(self.in_flight)
@@ -134,15 +140,12 @@ class ReliableLoop(SpoutLoop):
         while room > 0 and self.waiting:
             self._attempt(self.waiting.popleft(), now)
             room -= 1
-        if self.has_room():
-            if not self._room.is_set():
-                self._room.set()
-            if room > 0:
-                super().on_next()
+        if room > 0 and self.has_room():
+            super().on_next()
 
     def on_ack(self, token: Message) -> None:
         self.acked += 1
-        self.window.on_ack(self._clock() - token._sent, self.cached - len(self._backing_off))
+        self.window.on_ack(self._clock() - token._sent, token._place, self.cached - len(self._backing_off))
         self.cached -= 1
         spout = self.spout
         if token._stands_for is not None:

@@ -38,8 +38,9 @@ class Window:
     """How many messages may be in flight, so that queues never grow until everything in them times out.
 
     The quickest ack so far is the topology's own latency; the rest of the timeout is room for queueing.
-    An ack within a quarter of that room allows one more message, which doubles the window each round trip,
-    so the queue peaks at half the room. A later ack, or a timeout, allows one fewer.
+    Each ack predicts the queueing at a full window, from its own and from how many were in flight before
+    it. Under a quarter of the room allows one more message, which doubles the window each round trip.
+    Over half of it, or a timeout, allows one fewer.
     """
 
     def __init__(self, timeout: float, least: int, most: int) -> None:
@@ -48,18 +49,17 @@ class Window:
         self._most = most
         # A bolt that takes a second per tuple gets through the first round in time.
         self.size = min(max(int(timeout), 2, least), most)
-        self._quickest = self._good_time = self._too_late = float("inf")
+        self._quickest = self._room = float("inf")
 
-    def on_ack(self, latency: float, in_flight: int) -> None:
+    def on_ack(self, latency: float, place: int, demand: int) -> None:
+        """The message was the `place`th in flight. A window grows only to twice the `demand` for it."""
         if latency < self._quickest:
-            room = max(self._timeout - latency, self._timeout / 4)
-            self._quickest, self._good_time, self._too_late = latency, latency + room / 4, latency + room / 2
-        if latency < self._good_time:
-            # Only a window that is in use has proved anything.
-            if self.size < self._most and self.size <= 2 * in_flight:
-                self.size += 1
-        elif latency > self._too_late:
+            self._quickest, self._room = latency, max(self._timeout - latency, self._timeout / 4)
+        queueing = (latency - self._quickest) * self.size / place
+        if queueing > self._room / 2:
             self.shrink()
+        elif self.size < self._most and queueing < self._room / 4 and self.size <= 2 * demand:
+            self.size += 1
 
     def shrink(self) -> None:
         self.size = max(self._least, self.size - 1)

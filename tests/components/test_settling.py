@@ -1,0 +1,127 @@
+"""Each input is settled once, and no emit can halt a worker."""
+
+import contextvars
+import threading
+
+import pytest
+
+from pyshell import Bolt, FailTuple, Stream, UsageError
+from pyshell.testing import BoltHarness
+
+
+def running(process, options=(), **settings):
+    """A harness around a bolt whose `process` is the given function."""
+    bolt = type("It", (Bolt,), {"outputs": ["x"], "process": process, **settings})()
+    return BoltHarness(bolt, ["x"], **dict(options))
+
+
+def warnings(harness):
+    return [text for level, text in harness.logs if level == "warn"]
+
+
+def on_another_thread(work):
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+
+
+def test_fail_then_return_is_one_fail():
+    bolt = running(lambda self, tup: (self.fail(tup), self.ack(tup), self.fail(tup.id)))
+    tup = bolt.feed([1])
+    assert (bolt.failed, bolt.acked) == ([tup], [])
+
+
+@pytest.mark.parametrize("anchors", [lambda tup: None, lambda tup: [tup]])
+def test_a_stale_anchor_raises_in_python(anchors):
+    bolt = running(lambda self, tup: (self.ack(tup), self.emit([1], anchors=anchors(tup))))
+    with pytest.raises(UsageError, match="already acked or failed"):
+        bolt.feed([1])
+    assert bolt.emits == []
+
+
+def test_an_exception_fails_its_tuple_alone_and_is_reported_with_its_traceback():
+    bolt = running(lambda self, tup: self.emit([1 / tup["x"]]), {"reraise": False})
+    bad, good = bolt.feed([0]), bolt.feed([2])
+    assert (bolt.failed, bolt.acked) == ([bad], [good])
+    (report,) = bolt.errors
+    assert "x=0" in report and "Traceback" in report and "ZeroDivisionError" in report
+
+
+def test_fail_tuple_fails_quietly_even_in_a_rich_bolt():
+    def process(self, tup):
+        raise FailTuple
+
+    bolt = running(process, auto_ack=False, auto_fail=False)
+    assert [bolt.feed([1])] == bolt.failed
+    assert bolt.errors == []
+
+
+def test_without_auto_fail_an_exception_leaves_the_input_open():
+    bolt = running(lambda self, tup: 1 / 0, {"reraise": False}, auto_fail=False)
+    assert [bolt.feed([1])] == bolt.unsettled
+
+
+def test_a_flood_of_errors_is_throttled_but_every_input_fails():
+    bolt = running(lambda self, tup: 1 / 0, {"reraise": False})
+    for number in range(100):
+        bolt.feed([number])
+    assert (len(bolt.errors), len(bolt.failed)) == (5, 100)
+    bolt.advance(11)
+    bolt.feed([0])
+    assert len(bolt.errors) == 6
+
+
+@pytest.mark.parametrize(
+    ("emit", "cause"),
+    [
+        ({"tup": [1, 2]}, "2 value"),
+        ({"tup": [float("nan")]}, "Field 'x'"),
+        ({"tup": [1], "stream": "typo"}, "'typo', but declares 'default', 'chosen'"),
+        ({"tup": [1], "stream": "__ack_ack"}, "__ack_ack"),
+        ({"tup": [1], "stream": "chosen"}, "pass direct_task"),
+        ({"tup": [1], "direct_task": 2}, "direct grouping"),
+        ({"tup": [1], "stream": "chosen", "direct_task": 99}, "Task 99"),
+        ({"tup": [1], "stream": "chosen", "direct_task": 0}, "must be a task id"),
+        ({"tup": [1], "anchors": [None]}, "Expected an input tuple"),
+    ],
+)
+def test_an_emit_that_storm_would_reject_raises_and_fails_the_input(emit, cause):
+    outputs = ["x", Stream(["x"], "chosen", direct=True)]
+    bolt = running(lambda self, tup: self.emit(**emit), {"reraise": False}, outputs=outputs)
+    assert [bolt.feed([1])] == bolt.failed
+    assert cause in bolt.errors[0] and bolt.emits == []
+
+
+def test_a_bolt_that_forgets_to_settle_is_warned_once():
+    bolt = running(lambda self, tup: None, auto_ack=False)
+    bolt.feed([1])
+    heartbeat = {"id": "0", "comp": None, "stream": "__heartbeat", "task": -1, "tuple": []}
+    for expected in (0, 0, 1, 1):
+        bolt.component._storm.handle([heartbeat])
+        assert len(warnings(bolt)) == expected
+        bolt.advance(40)
+    assert "leaves inputs unsettled" in warnings(bolt)[0]
+
+
+def test_another_threads_emit_is_never_anchored_to_the_input_in_work():
+    bolt = running(lambda self, tup: on_another_thread(lambda: self.emit([1])))
+    bolt.feed([1])
+    assert [list(emit.anchors) for emit in bolt.emits] == [[]]
+    assert "Pass anchors=[tup]" in warnings(bolt)[0]
+
+
+def test_a_late_emit_from_a_copied_context_keeps_its_own_input():
+    contexts = []
+
+    def process(self, tup):
+        contexts.append(contextvars.copy_context())
+        on_another_thread(lambda: contexts[0].copy().run(self.emit, [1]))
+
+    bolt = running(process, auto_ack=False)
+    first, _ = bolt.feed([1]), bolt.feed([2])
+    assert [list(emit.anchors) for emit in bolt.emits] == [[first], [first]]
+
+
+def test_an_emit_before_the_start_says_what_to_do():
+    with pytest.raises(UsageError, match="not running yet"):
+        Bolt().emit([1])
