@@ -19,9 +19,11 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+# Found once, as the search is not safe on several threads.
+_UV = find_uv_bin()
 # The jar has our code already, and on an index these names may be a stranger's.
 _OUR_NAMES = ("pyshell", "pyshell-storm")
-_OUR_EXTRAS = re.compile(r"(?:^|[\s/=])pyshell(?:[-_.]storm)?/?\s*\[([^\]]*)\]", re.IGNORECASE)
+_OUR_EXTRAS = re.compile(r"(?i)(?:^|[\s/=])pyshell(?:[-_.]storm)?(?:-\d[^\s\[]*)?/?\s*\[([^\]]*)\]")
 _INCLUDE = re.compile(r"\s*(?:-r|--requirement)[\s=]*(.+?)\s*")
 # These tell of the machine that installed.
 _INSTALL_RECORDS = ("direct_url.json", "uv_cache.json", "uv_build.json")
@@ -40,7 +42,7 @@ def install(requirements: Path | None, target: Target, folder: Path, prefer_cach
     folder.mkdir(parents=True)
     exclusions.write_text("\n".join(_OUR_NAMES))
     command = [
-        *(find_uv_bin(), "pip", "install", "--quiet", "--color=never", "--python", sys.executable),
+        *(_UV, "pip", "install", "--quiet", "--color=never", "--python", sys.executable),
         *("--target", str(tree), *target.uv_options, "--only-binary=:all:", "--no-editable"),
         *("--link-mode=copy", "--excludes", exclusions.as_uri()),
         *(("--requirements", requirements.name) if requirements else ()),
