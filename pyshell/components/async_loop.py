@@ -35,6 +35,7 @@ class AsyncLoop(BoltLoop):
         self._wanted: set[asyncio.Task[None]] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._running = 0
+        self._task_seconds = 0.0
         self._task_ended = threading.Condition()
         self._fatal: BaseException | None = None
 
@@ -65,6 +66,9 @@ class AsyncLoop(BoltLoop):
             self._thread.join()
             self._events.close()
         self._raise_fatal()
+
+    def process_seconds(self) -> float:
+        return self._task_seconds
 
     def _on_tick(self, tick: Tuple) -> None:
         CURRENT.set((tick.id,) if self.bolt.auto_anchor else ())
@@ -102,9 +106,11 @@ class AsyncLoop(BoltLoop):
         timer = self._events.call_later(self._timeout, self._time_out, task, tup)
         self._tasks.add(task)
         self._wanted.add(task)
+        started = self.session.clock()
 
         def forget(task: asyncio.Task[None]) -> None:
             timer.cancel()
+            self._task_seconds += self.session.clock() - started
             self._tasks.discard(task)
             self._wanted.discard(task)
             self.session.progress += 1

@@ -22,6 +22,8 @@ class Bolt(Component):
     auto_anchor = True
     auto_ack = True
     auto_fail = True
+    # For how many seconds our host keeps an unsettled input from timing out.
+    extend_timeouts_for: float | None = None
 
     _storm: BoltLoop
 
@@ -70,6 +72,10 @@ class Bolt(Component):
     def fail(self, tup: Tuple | str) -> None:
         """Fails an input, unless it is settled already."""
         self._storm.settle(tup, "fail")
+
+    def reset_timeout(self, tup: Tuple | str) -> None:
+        """Restarts the message timeout of an unsettled input's tree, and the stall limit."""
+        self._storm.reset_timeout(tup)
 
     @staticmethod
     def is_tick(tup: Tuple) -> bool:

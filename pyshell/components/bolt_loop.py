@@ -11,6 +11,7 @@ Storm halts the worker for a second ack or fail of an input, and for an anchor o
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -19,8 +20,9 @@ from typing import TYPE_CHECKING, Any
 from ujson import dumps
 
 from pyshell.components.component import ComponentLoop
+from pyshell.components.metrics import Counter
 from pyshell.errors import FailTuple, UsageError
-from pyshell.protocol.frames import END, SYNC, unexpected
+from pyshell.protocol.frames import END, SYNC, frame, unexpected
 from pyshell.protocol.tuples import HEARTBEAT_STREAM, TICK_STREAM, Tuple, values_type
 from pyshell.runtime.session import Session, Shutdown
 
@@ -51,6 +53,49 @@ class BoltLoop(ComponentLoop):
             fields = None
         self._has_common_emit = fields is not None
         self.default_fields = fields or ()
+        self._extension: float | None = None
+        self._announce_extension()
+        # One attribute, so that the watchdog reads both as one: the seconds so far, and when work resumed.
+        self._stopwatch: tuple[float, float | None] = (0.0, None)
+        self.metrics.build_in(Counter, "process.micros", lambda: int(self.process_seconds() * 1e6))
+        self.metrics.build_in(Counter, "process.inputs", lambda: self.acked + self.failed - self.ticks)
+
+    def work(self, frames: list[Any]) -> None:
+        self._announce_extension()
+        # Timed by the read and not by the tuple, which would cost more than the checks do.
+        seconds, started = self._stopwatch[0], self.session.clock()
+        self._stopwatch = (seconds, started)
+        try:
+            super().work(frames)
+        finally:
+            self._stopwatch = (seconds + self.session.clock() - started, None)
+
+    def process_seconds(self) -> float:
+        seconds, started = self._stopwatch
+        return seconds if started is None else seconds + self.session.clock() - started
+
+    def _announce_extension(self) -> None:
+        seconds = self.bolt.extend_timeouts_for
+        if seconds != self._extension:
+            if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
+                raise UsageError(f"extend_timeouts_for must be a number of seconds, not {seconds!r}.")
+            self._extension = seconds
+            if self._can_extend():
+                self.outbox.send(frame(command="extend_timeouts", params=float(seconds or 0)))
+
+    def _can_extend(self) -> bool:
+        return self.host_offers(
+            "reset_timeout", "reset_timeout and extend_timeouts_for cannot extend a timeout"
+        )
+
+    def reset_timeout(self, tup: Tuple | str) -> None:
+        self.session.progress += 1
+        tup_id = input_id(tup)
+        if self._can_extend():
+            with self._lock:
+                if tup_id in self.open:
+                    self.outbox.frames.append(frame(command="reset_timeout", id=tup_id))
+            self.outbox.flush()
 
     def handle(self, frames: list[Any]) -> None:
         try:
@@ -62,14 +107,14 @@ class BoltLoop(ComponentLoop):
         """Opens each input and hands it to `process`. Runs for every tuple, so it avoids calls."""
         bolt, session, outbox, unsettled = self.bolt, self.session, self.outbox, self.open
         values_types, new, set_current, lock = self._values_types, tuple.__new__, CURRENT.set, self._lock
-        for frame in frames:
+        for message in frames:
             try:
-                tup_id, component, stream = frame["id"], frame["comp"], frame["stream"]
-                values = new(values_types[component, stream], frame["tuple"])
-                tup = new(Tuple, (tup_id, component, stream, frame["task"], values))
+                tup_id, component, stream = message["id"], message["comp"], message["stream"]
+                values = new(values_types[component, stream], message["tuple"])
+                tup = new(Tuple, (tup_id, component, stream, message["task"], values))
                 unsettled[tup_id] = dumps(tup_id)
             except (KeyError, TypeError):
-                if (first := self._open_uncommon(frame)) is None:
+                if (first := self._open_uncommon(message)) is None:
                     continue
                 tup, tup_id = first, first.id
             session.progress += 1
@@ -94,22 +139,26 @@ class BoltLoop(ComponentLoop):
                     if outbox.needs_attention:
                         outbox.attend()
 
-    def _open_uncommon(self, frame: Any) -> Tuple | None:
+    def _open_uncommon(self, message: Any) -> Tuple | None:
         """Deals with a heartbeat or a tick, or opens the first input from a stream."""
         try:
-            stream = frame["stream"]
+            stream = message["stream"]
             if stream == HEARTBEAT_STREAM:
                 self._on_heartbeat()
                 return None
-            component, values_class = frame["comp"], tuple
+            component, values_class = message["comp"], tuple
             if fields := self.session.handshake.context.input_fields(component, stream):
                 values_class = values_type(fields)
             tup = Tuple(
-                frame["id"], component, stream, frame["task"], tuple.__new__(values_class, frame["tuple"])
+                message["id"],
+                component,
+                stream,
+                message["task"],
+                tuple.__new__(values_class, message["tuple"]),
             )
             self.open[tup.id] = dumps(tup.id)
         except (KeyError, TypeError):
-            raise unexpected(frame, "a tuple with id, comp, stream, task and tuple") from None
+            raise unexpected(message, "a tuple with id, comp, stream, task and tuple") from None
         if stream == TICK_STREAM:
             self._on_tick(tup)
             return None

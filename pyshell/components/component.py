@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from pyshell.components.log_settings import apply_log_settings
+from pyshell.components.metrics import Counter, Gauge, MetricT, Registry, Timer
 from pyshell.components.raw import send_raw
 from pyshell.components.streams import Stream, declared_streams
 from pyshell.errors import StormWentAwayError, UsageError
@@ -92,6 +93,18 @@ class Component:
         """Reports an exception to Storm's errors, and carries on."""
         self._storm.report(exception, tup)
 
+    def declare_counter(self, name: str) -> Counter:
+        """A counter in Storm's metrics. The same name gives the same counter."""
+        return self._storm.declare(Counter, name)
+
+    def declare_gauge(self, name: str) -> Gauge:
+        """A gauge in Storm's metrics, which shows the value that was set last."""
+        return self._storm.declare(Gauge, name)
+
+    def declare_timer(self, name: str) -> Timer:
+        """A timer in Storm's metrics, with rates and percentiles."""
+        return self._storm.declare(Timer, name)
+
     def report_metric(self, name: str, value: Any) -> None:
         """Updates a shell metric that Java registered."""
         session = self._storm.session
@@ -154,6 +167,27 @@ class ComponentLoop(Loop):
         self.unread_task_ids: deque[list[int]] = deque(maxlen=10_000)
         declared = {name: stream.fields for name, stream in declared_streams(component).items()}
         self.routes = Routes(session.handshake.context, declared)
+
+        self.metrics = Registry(session.clock)
+        if session.handshake.number("pyshell.max.restarts", 0):
+            self.host_offers("restart", "pyshell.max.restarts has no effect: a crash halts the worker")
+
+    def host_offers(self, feature: str, otherwise: str) -> bool:
+        offered = feature in self.session.handshake.features
+        if not offered:
+            self.session.reporter.warn_once(f"Under Storm's stock hosts, {otherwise}.")
+        return offered
+
+    def declare(self, kind: type[MetricT], name: str) -> MetricT:
+        self.host_offers("metrics", "metrics declared in Python do not reach Storm")
+        return self.metrics.declare(kind, name)
+
+    def send_metrics(self) -> None:
+        if "metrics" in self.session.handshake.features and (updates := self.metrics.updates()):
+            self.outbox.post(frame(command="update_metrics", params=updates))
+
+    def status(self) -> dict[str, Any]:
+        return {**super().status(), "metrics": self.metrics.summary()}
 
     def start(self) -> None:
         self.component.initialize(self.session.handshake.conf, self.session.handshake.context)

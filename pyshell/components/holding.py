@@ -75,9 +75,7 @@ def time_allowed(loop: BoltLoop) -> float:
     handshake = loop.session.handshake
     if not handshake.has_ackers or handshake.conf.get("topology.enable.message.timeouts") is False:
         return math.inf
-    extension = (
-        getattr(loop.bolt, "extend_timeouts_for", None) if "reset_timeout" in handshake.features else 0
-    )
+    extension = loop.bolt.extend_timeouts_for if "reset_timeout" in handshake.features else 0
     return max(handshake.message_timeout, extension or 0)
 
 

@@ -14,6 +14,7 @@ from collections import Counter, deque
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from pyshell.components import metrics
 from pyshell.components.message import Message
 from pyshell.components.retry import Backoff, Window
 from pyshell.components.spout import Spout, SpoutLoop
@@ -79,6 +80,9 @@ class ReliableLoop(SpoutLoop):
         self._clock = session.clock
         self._timeout = session.handshake.message_timeout
         self._apply_settings()
+        self.metrics.build_in(metrics.Gauge, "cached", lambda: self.cached)
+        self.metrics.build_in(metrics.Counter, "replays", lambda: self.replays)
+        self.metrics.build_in(metrics.Counter, "give_ups", lambda: self.give_ups)
 
     def start(self) -> None:
         super().start()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import itertools
 import logging
 import os
 import signal
@@ -127,17 +128,17 @@ class Process:
 
     def _watch(self, watchdog: Watchdog) -> None:
         session = self._session
-        summary_due = session.clock() + PERIOD
-        while True:
+        for tick in itertools.count(1):
             with self._deadline_lock:  # faulthandler has one timer, and the deadline needs it.
                 if self._deadline_set:
                     return
                 watchdog.check()
             if watchdog.seconds_without_progress() > 1 and self._pipes.hung_up():
                 signal.pthread_kill(session.loop_thread, signal.SIGTERM)
-            if session.clock() > summary_due:
-                summary_due = session.clock() + PERIOD
+            if tick * INTERVAL % PERIOD == 0:
                 session.reporter.summarise()
+            if tick * INTERVAL % 1 == 0 and self._loop is not None:
+                self._loop.send_metrics()
             self._report_status()
             time.sleep(INTERVAL)
 
@@ -188,6 +189,7 @@ class Process:
         try:
             if self._loop is not None:
                 self._loop.stop()
+                self._loop.send_metrics()
         except StormWentAwayError:
             pass
         except Exception as error:

@@ -66,6 +66,10 @@ class Loop(ABC):
     @abstractmethod
     def stop(self) -> None: ...
 
+    @abstractmethod
+    def send_metrics(self) -> None:
+        """Called from another thread, and never waits."""
+
     def wake_at(self) -> float | None:
         """When `wake` is due, by the session's clock, even if no input comes."""
         return None
@@ -85,10 +89,13 @@ class Loop(ABC):
         session.busy = False
         frames = session.inbox.receive(None if due is None else max(0.0, due - session.clock()))
         session.busy = True
-        self.handle(frames)
-        due = self.wake_at()
-        if due is not None and due <= session.clock():
-            session.progress += 1
-            self.wake()
+        self.work(frames)
         if session.stopping:
             raise Shutdown
+
+    def work(self, frames: list[Any]) -> None:
+        self.handle(frames)
+        due = self.wake_at()
+        if due is not None and due <= self.session.clock():
+            self.session.progress += 1
+            self.wake()

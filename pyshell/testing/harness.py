@@ -236,7 +236,7 @@ class Harness(Generic[ComponentT]):
 
     def _send_metrics(self) -> None:
         if not self._pipe.closed:
-            getattr(self._loop, "send_metrics", lambda: None)()
+            self._loop.send_metrics()
 
     def _collect(self) -> None:
         if not self._pipe.closed:

@@ -181,3 +181,20 @@ def test_the_worker_side_imports_nothing_heavy(piped):
     loaded = {name.partition(".")[0] for name in bolt.until("log")["msg"].split()}
     assert "ujson" in loaded
     assert not loaded & {"click", "rich", "thriftpy2", "pooch", "yaml", "asyncio", "pika", "confluent_kafka"}
+
+
+def test_reset_timeout_is_sent_from_inside_process_and_counts_as_progress(piped):
+    bolt = piped(
+        """
+        class It(Bolt):
+            def process(self, tup):
+                for _ in range(30):
+                    time.sleep(0.1)
+                    self.reset_timeout(tup)
+        """,
+        conf={"pyshell.stall.limit.secs": 1.5},
+        features=["reset_timeout"],
+    )
+    bolt.send(tuple_frame(1, 0))
+    bolt.until("ack")
+    assert bolt.all("reset_timeout", "id") == ["1"] * 30
