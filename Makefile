@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 STORM_LINES ?= 1.2 2.4 2.7
 
-.PHONY: run test test-quick test-long test-matrix lint lock
+.PHONY: run test test-quick test-long test-matrix bench lint lock
 
 run: $(INSTALLED)
 	$(BIN)/pyshell run examples/wordcount/topology.py
@@ -23,13 +23,16 @@ test-matrix: $(INSTALLED)
 		PYSHELL_TEST_STORM=$$line $(BIN)/pytest -m matrix || failed="$$failed $$line"; \
 	done; test -z "$$failed" || { echo "Failed on Storm$$failed"; exit 1; }
 
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(PARTS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 lock: $(INSTALLED)
-	$(BIN)/python tools/lock.py $(or $(LOCKS),pyshell/jvm/locks/*.lock tests/support/locks/*.lock)
+	$(BIN)/python tools/lock.py $(or $(LOCKS),pyshell/jvm/locks/*.lock tests/support/locks/*.lock benchmarks/*.lock)
 
 $(INSTALLED): setup.cfg
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
