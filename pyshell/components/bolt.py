@@ -27,11 +27,11 @@ class Bolt(Component):
 
     _storm: BoltLoop
 
-    def process(self, tup: Tuple) -> None:
+    def process(self, tup: Tuple) -> Any:
         """Handles one input. Returning acks it, and an exception fails it."""
         raise NotImplementedError(f"{type(self).__name__} must define process(self, tup).")
 
-    def process_tick(self, tup: Tuple) -> None:
+    def process_tick(self, tup: Tuple) -> Any:
         """Handles a tick. Ticks are always acked for you."""
 
     def emit(

@@ -75,10 +75,11 @@ class Component:
                 )
         super().__init__()
 
-    def initialize(self, storm_conf: dict[str, Any], context: Context) -> None:
+    # Hooks return Any, so that type checkers let an AsyncBolt's be `async def`.
+    def initialize(self, storm_conf: dict[str, Any], context: Context) -> Any:
         """Runs once in the worker, before any input. Open files and connections here."""
 
-    def close(self) -> None:
+    def close(self) -> Any:
         """Runs when Storm stops the component, within a grace period of a few seconds."""
 
     def run(self) -> NoReturn:

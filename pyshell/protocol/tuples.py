@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections import namedtuple
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 TICK_STREAM = "__tick"
 HEARTBEAT_STREAM = "__heartbeat"
 
+if TYPE_CHECKING:
+    # mypy indexes a named tuple by its own rules, and would take `tup["word"]` for a `str | int`.
+    class _TupleParts(tuple[Any, ...]):
+        id: str
+        component: str
+        stream: str
+        task: int
+        values: Any
 
-class _TupleParts(NamedTuple):
-    id: str
-    component: str
-    stream: str
-    task: int
-    values: Any
+        def __new__(cls, id: str, component: str, stream: str, task: int, values: Any) -> Tuple: ...
+
+else:
+    _TupleParts = namedtuple("_TupleParts", "id component stream task values")
 
 
 class Tuple(_TupleParts):

@@ -1,8 +1,8 @@
-from pyshell import Bolt
+from pyshell import Bolt, Tuple
 
 
 class Split(Bolt):
-    def process(self, tup):
+    def process(self, tup: Tuple) -> None:
         words = tup["sentence"].split()
         for word in words:
             self.emit([word])
