@@ -1,10 +1,12 @@
+import asyncio
 import queue
 import threading
 import time
 
 import pytest
 
-from pyshell import Bolt, FailTuple, Spout, Stream, UsageError
+from pyshell import AsyncBolt, Bolt, FailTuple, Spout, Stream, UsageError
+from pyshell.protocol.frames import frame as encode
 from pyshell.testing import BoltHarness, Emit, WorkerHalted
 
 TICK = "topology.tick.tuple.freq.secs"
@@ -37,8 +39,6 @@ class Holds(Bolt):
 
 def write(bolt, **frame):
     """Goes round the library's own checks."""
-    from pyshell.protocol.frames import frame as encode
-
     bolt._storm.outbox.send(encode(**frame))
 
 
@@ -261,3 +261,18 @@ def test_a_shell_metric_is_recorded_if_the_config_lists_it():
 def test_a_mistake_in_the_test_is_named(mistake, message):
     with pytest.raises(UsageError, match=message):
         mistake()
+
+
+def test_an_async_bolts_exception_reaches_the_test():
+    class Divides(AsyncBolt):
+        async def process(self, tup):
+            await asyncio.sleep(tup["delay"])
+            raise ZeroDivisionError
+
+    with BoltHarness(Divides(), ["delay"]) as bolt:
+        with pytest.raises(ZeroDivisionError):
+            bolt.feed([0])
+        with pytest.raises(ZeroDivisionError):
+            bolt.feed([0.05])
+            bolt.wait_until_settled()
+    assert len(bolt.failed) == 2
