@@ -57,6 +57,8 @@ def encode_values(values: Any, fields: Sequence[str]) -> str:
         values = _plain_row(values, fields)
         break
     encoded = dumps(values)
+    if "\x7f" in encoded:  # Storm 2.6+ drops a bare DEL from text that has an escape in it.
+        encoded = encoded.replace("\x7f", "\\u007f")
     if len(encoded) > MAX_TUPLE_BYTES:
         raise _too_large(values, fields)
     return encoded

@@ -126,3 +126,7 @@ def test_an_input_gives_its_fields_by_name_even_after_pickling():
     assert (tup["count"], tup["user-id"], tup.values.count, tup.values[1], tup[0]) == (5, "u", 5, "u", "1")
     with pytest.raises(KeyError, match="no field 'usr': stream 'default' of 'up' has count, user-id"):
         tup["usr"]
+
+
+def test_no_control_character_goes_out_bare():
+    assert encode_values(["".join(map(chr, range(256)))], ["x"]).isprintable()
