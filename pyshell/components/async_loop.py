@@ -31,9 +31,9 @@ class AsyncLoop(BoltLoop):
         super().__init__(bolt, session)
         self._events = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._events.run_forever, name="pyshell-asyncio", daemon=True)
-        # The tasks that we have not cancelled, and the others. The event loop's own references are weak.
-        self._wanted: set[asyncio.Task[None]] = set()
+        # The event loop's own references are weak. A task that has timed out is no longer wanted.
         self._tasks: set[asyncio.Task[None]] = set()
+        self._wanted: set[asyncio.Task[None]] = set()
         self._running = 0
         self._task_seconds = 0.0
         self._task_ended = threading.Condition()
@@ -59,8 +59,9 @@ class AsyncLoop(BoltLoop):
 
     def stop(self) -> None:
         try:
-            self._call_and_wait(self._cancel_tasks)
+            self._call_and_wait(_cancel, self._tasks)
             self._call_and_wait(self.bolt.close)
+            self._call_and_wait(lambda: _cancel(asyncio.all_tasks() - {asyncio.current_task()}))
         finally:
             self._events.call_soon_threadsafe(self._events.stop)
             self._thread.join()
@@ -154,11 +155,11 @@ class AsyncLoop(BoltLoop):
         except Exception as error:
             self._fatal = self._fatal or error
 
-    async def _cancel_tasks(self) -> None:
-        self._wanted.clear()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+async def _cancel(tasks: set[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _call(handler: Callable[..., object], *arguments: object) -> None:

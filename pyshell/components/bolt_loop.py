@@ -182,10 +182,8 @@ class BoltLoop(ComponentLoop):
         now = self.session.clock()
         if oldest is None or oldest != self._oldest[0]:
             self._oldest = (oldest, now)
-        if (
-            now - self._oldest[1] > 2 * self.session.handshake.message_timeout
-            or len(self.open) > MANY_OPEN_INPUTS
-        ):
+        patience = 2 * self.session.handshake.message_timeout + (self._extension or 0)
+        if now - self._oldest[1] > patience or len(self.open) > MANY_OPEN_INPUTS:
             self.session.reporter.warn_once(
                 f"{type(self.bolt).__name__} leaves inputs unsettled. Ack or fail every input: "
                 "the worker keeps each in memory until then, even after it has timed out."

@@ -23,6 +23,8 @@ from pyshell.runtime.process import serve
 from pyshell.runtime.session import Loop, Session
 
 SHELL_METRICS_KEY = "pyshell.shell.metrics"
+HOOKS = ("initialize", "close", "next_tuple", "process", "process_tick", "process_batch", "process_window")
+CO_COROUTINE = 0x80  # As in `inspect`, which is slow to import.
 
 
 class _NotRunning:
@@ -191,6 +193,12 @@ class ComponentLoop(Loop):
         return {**super().status(), "metrics": self.metrics.summary()}
 
     def start(self) -> None:
+        for name in HOOKS:  # A coroutine that nobody awaits would be acked as if it had run.
+            code = getattr(getattr(self.component, name, None), "__code__", None)
+            if code is not None and code.co_flags & CO_COROUTINE:
+                raise UsageError(
+                    f"{type(self.component).__name__}.{name} is `async def`, which only an AsyncBolt awaits."
+                )
         self.component.initialize(self.session.handshake.conf, self.session.handshake.context)
 
     def stop(self) -> None:
