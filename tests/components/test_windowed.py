@@ -1,0 +1,228 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pyshell import Stream, UsageError, WindowedBolt
+from pyshell.testing import BoltHarness
+
+FIELDS = ["name", "time"]
+quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+shapes = st.integers(1, 8).flatmap(lambda size: st.tuples(st.just(size), st.integers(1, size)))
+
+
+class Names(WindowedBolt):
+    outputs = ["start", "end", "names", Stream(FIELDS, "late")]
+
+    def __init__(self, **settings):
+        vars(self).update(settings)
+
+    def process_window(self, window):
+        names = [tup["name"] for tup in window]
+        if "bad" in names:
+            raise ValueError("no good")
+        self.emit([window.start, window.end, names])
+
+
+def start(config=None, inputs=FIELDS, reraise=True, **settings):
+    return BoltHarness(Names(**settings), inputs, config=config, reraise=reraise)
+
+
+def names(tuples):
+    return [tup["name"] for tup in tuples]
+
+
+def warnings(harness):
+    return "\n".join(text for level, text in harness.logs if level == "warn")
+
+
+def ends_around(time, size, slide):
+    """The ends of the windows that hold `time`, all in tenths of a second."""
+    return [end for end in range(time + 1, time + size + 1) if end % slide == 0]
+
+
+def brute_force(times, size, slide, up_to=float("inf")):
+    ends = sorted({end for time in times.values() for end in ends_around(time, size, slide) if end <= up_to})
+    in_order = sorted(times, key=times.get)
+    return [
+        [(end - size) / 10, end / 10, [name for name in in_order if end - size <= times[name] < end]]
+        for end in ends
+    ]
+
+
+def check_anchors_and_end(bolt, count):
+    assert all(names(emit.anchors) == emit.values[2] for emit in bolt.emits if emit.stream == "default")
+    assert sorted(names(bolt.acked)) == list(range(count))
+
+
+@quick
+@given(shapes, st.integers(0, 30))
+def test_windows_by_count_equal_a_brute_force_computation(shape, count):
+    size, slide = shape
+    bolt = start(window_count=size, slide=slide)
+    for fed in range(1, count + 1):
+        bolt.feed([fed - 1, 0])
+        next_end = (fed // slide + 1) * slide
+        assert names(bolt.unsettled) == list(range(max(0, next_end - size), fed))
+    edges = [(max(0, end - size), end) for end in range(slide, count + 1, slide)]
+    assert bolt.values() == [[first, end, list(range(first, end))] for first, end in edges]
+    bolt.advance(15)
+    check_anchors_and_end(bolt, count)
+    assert {name for *_, seen in bolt.values() for name in seen} == set(range(count))
+
+
+@quick
+@given(shapes, st.lists(st.integers(0, 12), max_size=20))
+def test_windows_by_processing_time_equal_a_brute_force_computation(shape, pauses):
+    size, slide = shape
+    bolt, now, times = start(window_seconds=size / 10, slide=slide / 10), 0, {}
+    for name, pause in enumerate(pauses):
+        now += pause
+        bolt.advance(max(0, now / 10 - bolt.now))
+        bolt.feed([name, 0])
+        times[name] = now
+        assert bolt.values() == brute_force(times, size, slide, up_to=now)
+        assert names(bolt.unsettled) == [
+            each for each in times if ends_around(times[each], size, slide)[-1] > now
+        ]
+    bolt.advance(1)
+    assert bolt.values() == brute_force(times, size, slide)
+    check_anchors_and_end(bolt, len(pauses))
+
+
+@quick
+@given(
+    shapes, st.integers(0, 10), st.lists(st.integers(-6, 9), max_size=25), st.sampled_from([0, 17 * 10**9])
+)
+def test_windows_by_event_time_equal_a_brute_force_computation(shape, lag, steps, time):
+    size, slide = shape
+    bolt = start(
+        window_seconds=size / 10, slide=slide / 10, lag=lag / 10, time_field="time", late_stream="late"
+    )
+    times, late, watermark = {}, [], float("-inf")
+    for name, step in enumerate(steps):
+        time += step
+        bolt.feed([name, time / 10])
+        if ends_around(time, size, slide)[0] <= watermark:
+            late.append([name, time / 10])
+        else:
+            times[name] = time
+        watermark = max(watermark, time - lag)
+        assert bolt.values() == brute_force(times, size, slide, up_to=watermark)
+        assert names(bolt.unsettled) == [
+            each for each in times if ends_around(times[each], size, slide)[-1] > watermark
+        ]
+    bolt.advance(20)
+    assert (bolt.values(), bolt.values("late")) == (brute_force(times, size, slide), late)
+    check_anchors_and_end(bolt, len(steps))
+
+
+def test_a_late_tuple_is_passed_on_anchored_or_else_logged():
+    for late_stream in ("late", None):
+        bolt = start(window_seconds=10, time_field="time", late_stream=late_stream)
+        bolt.feed(["new", 25])
+        old = bolt.feed(["old", 5])
+        assert bolt.acked == [old]
+        assert [emit.anchors for emit in bolt.emits] == ([[old]] if late_stream else [])
+        assert ("drops ('old', 5)" in warnings(bolt)) == (not late_stream)
+
+
+def test_event_time_waits_for_the_slowest_sender_until_max_wait():
+    bolt = start(inputs={"fast": FIELDS, "slow": FIELDS}, window_seconds=10, time_field="time", max_wait=5)
+    bolt.feed(["a", 1], component="slow")
+    bolt.feed(["b", 15], component="fast")
+    bolt.feed(["c", 2], component="slow")
+    assert bolt.values() == []
+    bolt.advance(5)
+    assert bolt.values() == [[0, 10, ["a", "c"]], [10, 20, ["b"]]]
+    bolt.feed(["d", 25], component="fast")
+    bolt.feed(["e", 35], component="fast")
+    assert bolt.values()[2:] == [[20, 30, ["d"]]]
+
+
+def test_a_trickle_closes_a_count_window_early_rather_than_time_out():
+    bolt = start(window_count=100)
+    for name in range(40):
+        bolt.feed([name, 0])
+        bolt.advance(1)
+    assert [seen for *_, seen in bolt.values()] == [list(range(15)), list(range(15, 30))]
+    assert not bolt.timed_out and "max_wait" in warnings(bolt)
+
+
+@pytest.mark.parametrize("auto_fail", [True, False])
+def test_an_error_fails_the_windows_inputs_and_takes_them_out_of_later_windows(auto_fail):
+    bolt = start(window_count=3, slide=1, reraise=False, auto_fail=auto_fail)
+    for name in ("a", "bad", "c", "d", "e", "f"):
+        bolt.feed([name, 0])
+    assert [seen for *_, seen in bolt.values()] == [
+        ["a"],
+        ["c"],
+        ["c", "d"],
+        ["c", "d", "e"],
+        ["d", "e", "f"],
+    ]
+    assert (names(bolt.failed), names(bolt.acked)) == (["a", "bad"] if auto_fail else [], ["c", "d"])
+    assert len(bolt.errors) == 1
+
+
+@pytest.mark.parametrize("time", [None, "2024-05-01", 1.7e12])
+def test_a_bad_event_time_fails_that_tuple_and_closes_no_window(time):
+    bolt = start(window_seconds=10, time_field="time", reraise=False)
+    good, bad = bolt.feed(["good", 1.7e9]), bolt.feed(["odd", time])
+    assert (bolt.unsettled, bolt.failed) == ([good], [bad])
+    assert "'time' must hold seconds" in bolt.errors[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "one of window_count and window_seconds"),
+        ({"window_count": 1, "window_seconds": 1}, "one of window_count and window_seconds"),
+        ({"window_count": 2.5}, "window_count must be a whole number"),
+        ({"window_count": 4, "slide": 0.5}, "slide must be a whole number"),
+        ({"window_seconds": -1}, "window_seconds must be"),
+        ({"window_seconds": 1, "slide": 2}, "up to its size"),
+        ({"window_seconds": 1, "lag": 1}, "need a time_field"),
+        ({"window_seconds": 1, "max_wait": 1}, "max_wait has no use"),
+        ({"window_count": 1, "time_field": "time"}, "needs window_seconds"),
+        ({"window_seconds": 1, "time_field": "tiem"}, "'upstream' emits: name, time"),
+        ({"window_seconds": 1, "time_field": "time", "lag": -1}, "lag must be"),
+        ({"window_seconds": 1, "time_field": "time", "late_stream": "tardy"}, "add it to `outputs`"),
+        ({"window_seconds": 1, "time_field": "time", "late_stream": "default"}, "needs the fields of"),
+        ({"window_seconds": 30}, "raise topology.message.timeout.secs"),
+        ({"window_seconds": 20, "time_field": "time", "lag": 10}, r"30 s \(window_seconds and lag\)"),
+    ],
+)
+def test_a_window_that_cannot_work_is_refused_at_the_start(settings, message):
+    with pytest.raises(UsageError, match=message):
+        start(**settings)
+
+
+@pytest.mark.parametrize(
+    ("config", "settings"),
+    [
+        ({"topology.message.timeout.secs": 90}, {}),
+        ({"topology.acker.executors": 0}, {}),
+        ({}, {"extend_timeouts_for": 90}),
+    ],
+)
+def test_a_long_window_runs_once_its_messages_live_long_enough(config, settings):
+    bolt = start(config, window_seconds=60, **settings)
+    tup = bolt.feed(["a", 0])
+    bolt.advance(60)
+    assert bolt.acked == [tup]
+
+
+def test_extended_timeouts_do_not_count_under_the_stock_hosts():
+    with pytest.raises(UsageError, match=r"raise topology.message.timeout.secs\."):
+        BoltHarness(Names(window_seconds=60, extend_timeouts_for=90), FIELDS, stock_hosts=True)
+
+
+def test_a_window_that_may_starve_or_time_out_is_warned_of():
+    assert not warnings(start(window_count=1000))
+    assert "raise topology.max.spout.pending" in warnings(start(window_count=1001))
+    assert "raise topology.message.timeout.secs" in warnings(start(window_count=2, max_wait=30))
+    bolt = start({"topology.max.spout.pending": 2}, window_seconds=1)
+    bolt.feed(["a", 0])
+    assert not warnings(bolt)
+    bolt.feed(["b", 0])
+    assert "raise topology.max.spout.pending" in warnings(bolt)
