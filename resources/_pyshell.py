@@ -81,8 +81,9 @@ def describe_mismatch(target: str) -> str:
 def stand_in_for(name: str) -> None:
     """Swaps the calling stand-in for the bundled package, so that a plain script can import in any order."""
     activate()
+    under_storm = TAKEN_OVER not in os.environ and stat.S_ISFIFO(os.fstat(0).st_mode)
     del sys.modules[name]
     import_module(name)
-    if name == "pyshell" and TAKEN_OVER not in os.environ and stat.S_ISFIFO(os.fstat(0).st_mode):
+    if name == "pyshell" and under_storm:
         os.environ[TAKEN_OVER] = "1"
         import_module("pyshell.runtime.pipes").take_over()

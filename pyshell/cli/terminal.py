@@ -35,3 +35,6 @@ def print_parts(parts: Sequence[Part], to: Console) -> None:
         holds = ", ".join(names) + (f" and {more} more" if more > 0 else "")
         table.add_row(part.title, f"{part.files:,}", filesize.decimal(part.size), plain(holds))
     to.print(table)
+    for part in parts:
+        for warning in part.warnings:
+            console(stderr=True).print(plain(f"Warning: {warning}"), soft_wrap=True)

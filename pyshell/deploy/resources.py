@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pyshell.deploy.dependencies import install, requirements_file
+from pyshell.deploy.imports import missing_imports
 from pyshell.deploy.project import LIBRARY, project_files
 from pyshell.deploy.targets import Target, local_target, worker_targets
 from pyshell.errors import UsageError
@@ -61,6 +63,7 @@ class Part:
     holds: list[str]
     files: int
     size: int
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -112,12 +115,12 @@ def gather_resources(
     contents.add(
         "project", [f"{n} ({count})" if n.endswith("/") else n for n, count in folders.items()], project
     )
+    if not options.own_packages:
+        contents.parts[0].warnings.extend(missing_imports(project, importable))
     contents.add("pyshell", ["launcher", "worker side"], ours)
     for target, tree in zip(targets, trees, strict=True):
-        installed = {name.partition("/")[0] for name in tree if ".dist-info/" in name}
-        names = sorted(
-            n.removesuffix(".dist-info").replace("-", " ") for n in installed if n.endswith("-info")
-        )
+        packages = (re.fullmatch(r"([^/]+)-([^/]+)\.dist-info/METADATA", name) for name in tree)
+        names = sorted(f"{package[1]} {package[2]}" for package in packages if package)
         contents.add(target.description, names, tree, f"{LIBRARY}/{target.name}/")
     return contents
 

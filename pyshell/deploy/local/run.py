@@ -38,7 +38,9 @@ def run_locally(
     folder = Path(tempfile.mkdtemp(prefix="pyshell-run-"))
     jar = folder / "topology.jar"
     try:
-        build_jar(file, workspace.args, jar, options, workspace.project, workspace.links)
+        for part in build_jar(file, workspace.args, jar, options, workspace.project, workspace.links):
+            for warning in part.warnings:
+                observer.log("pyshell", "warn", warning)
         with _listening(folder) as listener:
             java = start_cluster(topology, config, jar, listener.getsockname(), options, verbose)
             return Watch(topology, config, java, listener, observer, verbose).until_the_end(seconds)

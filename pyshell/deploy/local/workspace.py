@@ -38,6 +38,8 @@ class Workspace:
         if not value or path.is_absolute():
             return arg
         if ".." in path.parts or not path.parts:
+            if not os.path.exists(self._here / path.parent):
+                return arg
             return f"{option}{equals}{self._here / value}"
         self._link(PurePosixPath(path.parts[0]), path.parts[1:])
         return arg

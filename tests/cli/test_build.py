@@ -1,0 +1,65 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from tests.support.local import run_local
+from tests.support.projects import TOPOLOGY, pyshell, write_files, write_wheel
+
+CHECKOUT = Path(__file__).parents[2]
+QUICK = ["--stock-hosts", "--python-version", "3.12"]
+
+
+@pytest.mark.storm
+def test_a_wheel_installed_elsewhere_runs_a_new_project_with_a_dependency_that_it_lacks(tmp_path):
+    source = tmp_path / "source"
+    for folder in ("pyshell", "resources"):
+        shutil.copytree(CHECKOUT / folder, source / folder, symlinks=True)
+    for file in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(CHECKOUT / file, source)
+    uv, program = find_uv_bin(), tmp_path / "env/bin/pyshell"
+    subprocess.run(
+        [uv, "build", "-q", "--python", sys.executable, "-o", "dist", source], cwd=tmp_path, check=True
+    )
+    shutil.rmtree(source)
+    subprocess.run([uv, "venv", "-q", "--python", sys.executable, "env"], cwd=tmp_path, check=True)
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    subprocess.run([uv, "pip", "install", "-q", "--python", "env", wheel], cwd=tmp_path, check=True)
+
+    subprocess.run([program, "new", "my words"], cwd=tmp_path, check=True)
+    project = tmp_path / "my words"
+    dependency = write_wheel(project / "wheels", "bundled")
+    with (
+        (project / "requirements.txt").open("a") as requirements,
+        (project / "topology.py").open("a") as file,
+    ):
+        requirements.write(f"./wheels/{dependency.name}\n")
+        file.write("import bundled\n")
+    result = run_local("my words/topology.py", cwd=tmp_path, program=program)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.splitlines()[:2] == ["3 a", "2 tuples"]
+
+
+def test_a_new_project_takes_its_folders_name_and_overwrites_nothing(tmp_path):
+    name = 'say "$x" é'
+    assert pyshell("new", name, cwd=tmp_path).returncode == 0
+    assert pyshell("jar", f"{name}/topology.py", *QUICK, cwd=tmp_path).returncode == 0
+    assert (tmp_path / f"{name}.jar").exists()
+    (tmp_path / name / "topology.py").write_text("mine")
+    again = pyshell("new", name, cwd=tmp_path)
+    assert (again.returncode, (tmp_path / name / "topology.py").read_text()) == (1, "mine")
+    assert "exists already" in again.stderr
+
+
+def test_a_build_warns_of_an_import_that_only_this_machine_has(tmp_path):
+    write_wheel(tmp_path / "wheels", "bundled")
+    files = {"requirements.txt": "-f wheels\nbundled", "helper.py": "from yaml import safe_load"}
+    write_files(tmp_path, {**files, "topology.py": "import json, ujson, bundled, helper\n" + TOPOLOGY})
+    write_files(tmp_path, {"test_it.py": "import pytest"})
+    result = pyshell("jar", "topology.py", *QUICK, cwd=tmp_path)
+    assert result.returncode == 0
+    assert result.stderr.startswith("Warning: helper.py imports yaml, which is not in the jar")
+    assert len(result.stderr.splitlines()) == 1

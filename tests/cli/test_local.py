@@ -1,0 +1,46 @@
+"""What `pyshell run` refuses before Storm starts, and how it shows a run."""
+
+import pytest
+
+from pyshell.cli.local import Display
+from pyshell.deploy.local import Counts
+from tests.support.local import run_local
+from tests.support.projects import TOPOLOGY, write_files
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "message"),
+    [
+        (None, {}, "There is no topology file at flow.py."),
+        ("x = 1", {}, "flow.py holds no topology"),
+        ("from pyshell import *\n\nTopology('t').bolt('b', Bolt())", {}, "flow.py, line 3: Nothing reaches"),
+        (TOPOLOGY, {"env": {"PYSHELL_JAVA": "/no/java"}}, "There is no Java at /no/java"),
+        (TOPOLOGY, {"options": ["-c", "topology.workers=two"]}, "'two' as the topology.workers"),
+    ],
+)
+def test_a_mistake_gets_one_sentence(tmp_path, source, settings, message):
+    write_files(tmp_path, {"flow.py": source} if source else {})
+    result = run_local("flow.py", cwd=tmp_path, **settings)
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("1 / 0", "ZeroDivisionError"), ("def (", "SyntaxError"), ("import absent", "requirements.txt")],
+)
+def test_a_file_that_raises_shows_its_own_line_and_none_of_ours(tmp_path, source, message):
+    result = run_local("flow.py", cwd=write_files(tmp_path, {"flow.py": f"\n{source}"}))
+    assert result.returncode == 1
+    assert 'flow.py", line 2' in result.stderr
+    assert message in result.stderr
+    assert result.stderr.count('File "') == 1
+
+
+def test_the_table_shows_each_tasks_metrics_and_names_as_typed(capsys):
+    display = Display()
+    display.counts([Counts("[red]:smile:", "bolt", 2, 1234, 5, 0, {"lag\x1b": [1, 2.34567]})])
+    display.close()
+    row = capsys.readouterr().err.splitlines()[1]
+    assert row.split() == ["[red]:smile:", "2", "1,234", "5", "0", r"lag\x1b=1|2.346"]

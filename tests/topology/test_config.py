@@ -1,0 +1,65 @@
+import pytest
+
+from pyshell import Spout, Topology, UsageError
+
+KRYO = "topology.kryo.register"
+
+
+def test_overrides_beat_the_topology_which_beats_our_defaults():
+    topology = Topology("t", {"topology.max.spout.pending": None, "topology.workers": 2})
+    config = topology.storm_config({"topology.workers": 3})
+    assert Topology("t").storm_config()["topology.max.spout.pending"] == 1000
+    assert config["topology.max.spout.pending"] is None
+    assert config["topology.workers"] == 3
+    assert config["topology.shellbolt.max.pending"] == 2000
+
+
+@pytest.mark.parametrize("theirs", [["a.B"], [{"a.B": "a.Serializer"}], {"a.B": None}, "a.B"])
+def test_the_users_kryo_registrations_are_added_to_ours(theirs):
+    ours = Topology("t").storm_config()[KRYO]
+    first = theirs[0] if isinstance(theirs, list) else theirs
+    assert "java.math.BigDecimal" in ours
+    assert Topology("t", {KRYO: theirs}).storm_config()[KRYO] == [first, *ours]
+
+
+def test_the_users_serializer_for_a_class_of_ours_stands_alone():
+    registered = Topology("t", {KRYO: [{"java.math.BigDecimal": "a.Exact"}]}).storm_config()[KRYO]
+    assert "java.math.BigDecimal" not in registered
+
+
+def test_a_topology_that_may_skip_no_registration_gets_none_that_could_be_missing():
+    config = Topology("t", {"topology.skip.missing.kryo.registrations": False}).storm_config()
+    assert config[KRYO] == ["java.math.BigDecimal"]
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["topology.message.timeout.secs", "topology.shellbolt.max.pending", "supervisor.worker.timeout.secs"],
+)
+def test_a_key_that_storm_drops_from_a_component_is_refused_there(key):
+    with pytest.raises(UsageError, match=f"Storm ignores {key} .* move it to Topology"):
+        Topology("t").spout("s", Spout(), config={key: 5})
+
+
+def test_keys_that_storm_reads_from_a_component_are_kept():
+    config = {"topology.max.spout.pending": 5, "topology.tasks": 4, "topology.debug": True, "my.key": "x"}
+    assert Topology("t").spout("s", Spout(), config=config).config == config
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"topology.tick.tuple.freq.secs": 0.5},
+        {"topology.message.timeout.secs": "30"},
+        {"topology.workers": True},
+        {"topology.workers": 0},
+        {"mine": {1, 2}},
+        {"mine": [float("nan")]},
+        {"mine": {1: "x"}},
+    ],
+)
+def test_a_value_that_storm_cannot_take_is_refused_by_its_key(config):
+    with pytest.raises(UsageError, match=next(iter(config))):
+        Topology("t", config)
+    with pytest.raises(UsageError, match=next(iter(config))):
+        Topology("t").storm_config(config)

@@ -1,0 +1,88 @@
+import pytest
+
+from pyshell import Bolt, JavaComponent, JavaLong, ShellComponent, Spout, Stream, Topology, UsageError
+
+
+class Words(Spout):
+    outputs = ["word", "line", Stream(["reason"], "errors"), Stream(["job"], "jobs", direct=True)]
+
+
+class Sink(Bolt):
+    pass
+
+
+@pytest.fixture
+def topology():
+    return Topology("test")
+
+
+@pytest.fixture
+def words(topology):
+    return topology.spout("words", Words())
+
+
+def test_a_bolt_keeps_each_input_with_its_stream_and_grouping(topology, words):
+    inputs = [words.fields("word", "line"), words.all(stream="errors"), words.direct(stream="jobs")]
+    sink = topology.bolt("sink", Sink(), inputs=inputs, parallelism=3, tick=2.0, config={"mine": [1]})
+    assert [(each.stream, each.grouping, each.fields) for each in sink.inputs] == [
+        ("default", "fields", ("word", "line")),
+        ("errors", "all", ()),
+        ("jobs", "direct", ()),
+    ]
+    assert sink.parallelism == 3
+    assert repr(sink.config) == "{'mine': [1], 'topology.tick.tuple.freq.secs': 2}"
+
+
+def test_a_bolt_may_live_on_ticks_alone(topology):
+    assert topology.bolt("clock", Sink(), tick=1).inputs == ()
+
+
+def test_fields_are_checked_against_the_outputs_of_java_and_shell_components(topology):
+    java = topology.spout("java", JavaComponent("com.acme.Outer$Feed", outputs=["id"]))
+    shell = topology.bolt("shell", ShellComponent("node", "a.js", outputs=["n"]), java.fields("id"))
+    with pytest.raises(UsageError, match="groups on 'id', but 'shell' emits: n"):
+        topology.bolt("sink", Sink(), shell.fields("id"))
+
+
+def test_an_int_that_no_java_integer_holds_becomes_a_long():
+    args = JavaComponent("a.B", 2**31 - 1, 2**31, -(2**31), -(2**31) - 1, JavaLong(1), True).args
+    assert [type(each) for each in args] == [int, JavaLong, int, JavaLong, JavaLong, bool]
+
+
+MISTAKES = {
+    "already a spout 'words'": lambda t, w: t.bolt("words", Sink(), w.shuffle()),
+    "groups on 'wrod', but 'words' emits: word, line": lambda t, w: t.bolt("b", Sink(), w.fields("wrod")),
+    "groups on 'reason', but": lambda t, w: t.bolt("b", Sink(), w.fields("reason")),
+    "groups on no field": lambda t, w: t.bolt("b", Sink(), w.fields()),
+    "each name by itself": lambda t, w: t.bolt("b", Sink(), w.fields(["word"])),
+    "'word' twice": lambda t, w: t.bolt("b", Sink(), w.fields("word", "word")),
+    "'words' has: default, errors, jobs": lambda t, w: t.bolt("b", Sink(), w.shuffle(stream="eror")),
+    "must read it with direct()": lambda t, w: t.bolt("b", Sink(), w.shuffle(stream="jobs")),
+    "direct=True": lambda t, w: t.bolt("b", Sink(), w.direct()),
+    "one grouping for each stream": lambda t, w: t.bolt("b", Sink(), [w.shuffle(), w.all()]),
+    "spout 'words' as an input, with no grouping": lambda t, w: t.bolt("b", Sink(), w),
+    "'words' as an input": lambda t, w: t.bolt("b", Sink(), "words"),
+    "Nothing reaches bolt 'b'": lambda t, w: t.bolt("b", Sink()),
+    "declares no outputs": lambda t, w: t.bolt("c", Sink(), t.bolt("b", Sink(), w.all()).all()),
+    "another topology": lambda t, w: Topology("other").bolt("b", Sink(), w.shuffle()),
+    "write Sink()": lambda t, w: t.bolt("b", Sink, w.shuffle()),
+    "Sink is a bolt: declare 's' with bolt()": lambda t, w: t.spout("s", Sink()),
+    "give a pyshell.Bolt": lambda t, w: t.bolt("b", print, w.shuffle()),
+    "does not start with '__'": lambda t, w: t.spout("__s", Words()),
+    "0 as the parallelism": lambda t, w: t.spout("s", Words(), parallelism=0),
+    "0.5 as the seconds between the ticks": lambda t, w: t.bolt("b", Sink(), w.all(), tick=0.5),
+    "1.5 as the seconds between the ticks": lambda t, w: t.bolt("b", Sink(), w.all(), tick=1.5),
+    "no ticks to a spout": lambda t, w: t.spout("s", Words(), config={"topology.tick.tuple.freq.secs": 1}),
+    "none of / . :": lambda t, w: Topology("v1.2"),
+    "is no Java class": lambda t, w: w.custom("com/acme/Route"),
+    "in a JSON string": lambda t, w: JavaComponent("a.B", ["x"]),
+    "too big for a Java Long": lambda t, w: JavaComponent("a.B", 2**63),
+    "one program and one script": lambda t, w: ShellComponent(["node", "a.js"], ""),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_refused_where_it_is_declared_with_its_fix(topology, words, message):
+    with pytest.raises(UsageError) as refusal:
+        MISTAKES[message](topology, words)
+    assert message in str(refusal.value)
