@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, Generic, TypeVar
 
 from ujson import dumps, loads
@@ -124,7 +125,7 @@ class Harness(Generic[ComponentT]):
         """By name: a counter's total, a gauge's value, a timer's seconds or a shell metric's values."""
         self._send_metrics()
         self._collect()
-        return dict(self._host.metrics)
+        return deepcopy(self._host.metrics)
 
     def advance(self, seconds: float) -> None:
         """Moves the clock. Timers, ticks and message timeouts fire on the way, each at its own time.

@@ -276,3 +276,32 @@ def test_an_async_bolts_exception_reaches_the_test():
             bolt.feed([0.05])
             bolt.wait_until_settled()
     assert len(bolt.failed) == 2
+
+
+def test_an_extension_has_a_limit_and_needs_our_hosts():
+    class Extends(Holds):
+        extend_timeouts_for = 100
+
+    ours, stock = (BoltHarness(Extends(), ["value"], stock_hosts=choice) for choice in (False, True))
+    for bolt in (ours, stock):
+        bolt.feed([1])
+        bolt.advance(129)
+    assert (len(ours.timed_out), len(stock.timed_out)) == (0, 1)
+    ours.advance(1)
+    assert len(ours.timed_out) == 1
+
+
+def test_declared_metrics_add_up_across_a_restart():
+    def measure(self, tup):
+        self.declare_counter("seen").inc(2)
+        self.declare_gauge("last").set(tup["value"])
+        with self.declare_timer("work").time():
+            bolt.advance(tup["value"])
+
+    bolt = BoltHarness(Does(measure), ["value"])
+    bolt.feed([3])
+    before = bolt.metrics
+    bolt.restart(Does(measure))
+    bolt.feed([5])
+    assert [bolt.metrics[name] for name in ("seen", "last", "work")] == [4, 5, [3, 5]]
+    assert before["work"] == [3]

@@ -109,6 +109,28 @@ class EmitsOnTick(Echo):
             self.held = None
 
 
+class HoldsLong(EmitsOnTick):
+    """Acks its input after more than two timeouts, which is the longest that Storm takes."""
+
+    ticks = 0
+
+    def process_tick(self, tup):
+        self.ticks += self.held is not None
+        if self.ticks == 2 * TIMEOUT + 3:
+            self.ack(self.held)
+
+
+class Extends(HoldsLong):
+    extend_timeouts_for = 60
+
+
+class Resets(HoldsLong):
+    def process_tick(self, tup):
+        super().process_tick(tup)
+        if self.held:
+            self.reset_timeout(self.held)
+
+
 class Batches(BatchingBolt):
     outputs = ["value"]
     batch_size = 2
@@ -206,6 +228,9 @@ SCENARIOS = {
     "a_batch_is_due_when_full_or_old": Scenario(
         Batches, [1, "poison", 3], ["fail", "fail", "ack"], default("poison", 3)
     ),
+    "a_late_ack_is_no_ack": Scenario(HoldsLong, [1], ["timeout"], config=TICKS),
+    "the_host_extends_a_timeout": Scenario(Extends, [1], ["ack"], config=TICKS),
+    "a_bolt_resets_a_timeout": Scenario(Resets, [1], ["ack"], config=TICKS),
     "a_crash_fails_the_open_inputs": Scenario(Dies, ["held", "die"], ["fail", "fail"], errors=None),
     "a_spout_hears_its_own_ids": Scenario(
         Plain,
