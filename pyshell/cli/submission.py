@@ -1,6 +1,7 @@
 """What `submit` and the exports share."""
 
 import functools
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -13,6 +14,7 @@ import click
 from pyshell.cli.options import Verb, config_option
 from pyshell.deploy.jar import BuildOptions
 from pyshell.deploy.loading import load_project
+from pyshell.errors import UsageError
 from pyshell.topology import Topology
 
 
@@ -22,8 +24,11 @@ class Submission:
     overrides: dict[str, Any]
 
     def name_and_config(self, topology: Topology) -> tuple[str, dict[str, Any]]:
-        checked = topology if self.name is None else Topology(self.name)
-        return checked.name, topology.storm_config(self.overrides)
+        name = topology.name if self.name is None else self.name
+        # Nimbus makes blob keys of the name, and answers any other character with a bare "internal error".
+        if not re.fullmatch(r"[\w -]+", name) or name.isspace():
+            raise UsageError(f"A cluster refuses the name {name!r}: use letters, digits, spaces, - and _.")
+        return name, topology.storm_config(self.overrides)
 
 
 def load_aside(file: Path, args: Sequence[str], options: BuildOptions) -> Topology:

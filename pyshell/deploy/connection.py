@@ -39,7 +39,10 @@ class Connection:
             # Storm frames its messages on the plain port only.
             transport = (TBufferedTransport if tls else TFramedTransport)(TSocket(sock=self._socket))
             self._client = TClient(wire.Nimbus, TBinaryProtocol(transport))
-            self.masters = self._client.getClusterInfo().masters
+            try:
+                self.leader = self._client.getLeader()
+            except TApplicationException:  # How it answers during an election.
+                self.leader = None
             self._socket.settimeout(CALL_TIMEOUT)
         except BaseException:
             self.close()
@@ -83,15 +86,17 @@ def connect(seeds: Seeds) -> Connection:
 
 
 def _leader(answered: list[Connection], tls: ssl.SSLContext | None) -> Connection:
-    masters = answered[0].masters
-    leading = next((master for master in masters if master.leads), None)
+    leading = next((connection.leader for connection in answered if connection.leader), None)
     if leading is None:
         raise NimbusError(f"The cluster at {answered[0].address} has no leading Nimbus at the moment.")
-    if len(masters) == 1:  # Through a tunnel, the name that it advertises may belong to another machine.
-        return answered[0]
     advertised = Address(leading.host, leading.tls_port if tls else leading.port)
-    known = {connection.address: connection for connection in answered}
-    attempt = known.get(advertised) or _attempt(advertised, tls)
+    for connection in answered:
+        if connection.address == advertised:
+            return connection
+    # A lone Nimbus leads. Behind a tunnel, the address that it advertises may be another cluster's.
+    if len(answered[0].call("getClusterInfo").masters) == 1:
+        return answered[0]
+    attempt = _attempt(advertised, tls)
     if isinstance(attempt, Connection):
         return attempt
     for connection in answered:

@@ -27,7 +27,7 @@ struct RebalanceOptions { 1: i32 wait, 2: i32 workers, 3: map<string, i32> execu
 // What is read back.
 
 struct Supervisor { 3: i32 slots, 4: i32 used_slots }
-struct Master { 1: string host, 2: i32 port, 4: bool leads, 6: i32 tls_port }
+struct Master { 1: string host, 2: i32 port, 6: i32 tls_port }
 struct Summary { 1: string id, 2: string name, 3: i32 tasks, 4: i32 executors, 5: i32 workers, 6: i32 uptime, 7: string status }
 struct Cluster { 1: list<Supervisor> supervisors, 3: list<Summary> topologies, 4: list<Master> masters }
 
@@ -48,6 +48,7 @@ exception Invalid { 1: string text }
 exception Denied { 1: string text }
 
 service Nimbus {
+  Master getLeader() throws (1: Denied denied)
   Cluster getClusterInfo() throws (1: Denied denied)
   Details getTopologyInfo(1: string id) throws (1: Unknown unknown, 2: Denied denied)
   Page getTopologyPageInfo(1: string id, 2: string window, 3: bool system) throws (1: Unknown unknown, 2: Denied denied)

@@ -13,6 +13,7 @@ from pyshell.errors import PyshellError
 STORM_VERSION = "2.8.3"
 LOCKS = Path(__file__).with_name("locks")
 MAVEN_CENTRAL = "https://repo.maven.apache.org/maven2"
+RETRIES = 2
 
 
 def cache_folder() -> Path:
@@ -39,7 +40,7 @@ def fetch(lock: Path) -> list[Path]:
 
     folder = cache_folder() / "maven"
     url = repository_url()
-    store = pooch.create(path=folder, base_url=url, retry_if_failed=2)
+    store = pooch.create(path=folder, base_url=url, retry_if_failed=RETRIES)
     store.load_registry(lock)
     pooch.get_logger().setLevel("ERROR")
 

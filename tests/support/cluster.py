@@ -116,7 +116,7 @@ class Cluster:
         try:
             yield run
         except BaseException:
-            print(run.worker_log()[-20_000:])
+            print(run.worker_log()[-8000:])
             raise
         finally:
             if name in self.nimbus.topologies():

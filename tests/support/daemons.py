@@ -31,9 +31,9 @@ WORKER_LOG = "${sys:workers.artifacts}/${sys:storm.id}/${sys:worker.port}/${sys:
 QUICK_STORM = {
     "storm.local.hostname": "localhost",
     "storm.zookeeper.servers": ["127.0.0.1"],
-    "storm.zookeeper.retry.times": 60,
+    "storm.zookeeper.retry.times": 29,
     "storm.zookeeper.retry.intervalceiling.millis": 1000,
-    "storm.zookeeper.connection.timeout": 60_000,
+    "storm.zookeeper.connection.timeout": 20_000,
     "storm.metricstore.class": "org.apache.storm.metricstore.NoOpMetricStore",
     "nimbus.seeds": ["localhost"],
     "nimbus.monitor.freq.secs": 1,

@@ -1,0 +1,91 @@
+"""What goes to a cluster through Storm's own client: the Flux export and the Java example."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from pyshell import jvm
+from tests.support import wait_until
+from tests.support.cluster import Run, pyshell, succeeded
+from tests.support.daemons import locked
+from tests.support.kerberos import KerberosCluster
+from tests.support.mixed import MIXED, check_mixed_run, java_components_jar
+
+EXAMPLE = Path(__file__).parents[2] / "examples/java-topology"
+FLUX = "org.apache.storm.flux.Flux"
+
+
+def export(cluster, folder, *hosts):
+    """Follows docs/deploying.md, and returns the jar and the Flux file."""
+    jar, flux = folder / "mixed.jar", folder / "mixed.yaml"
+    merged = [f"--include-jar={each}" for each in (java_components_jar(folder), *locked("flux-2.8.3"))]
+    build = ["--python-version", cluster.python_version, *merged, *hosts]
+    succeeded(pyshell("jar", MIXED, "-o", jar, *build, "--", folder))
+    succeeded(pyshell("flux", MIXED, "-o", flux, "--name", folder.name, *hosts, "--", folder))
+    return jar, flux
+
+
+@pytest.mark.parametrize("hosts", [[], ["--stock-hosts"]], ids=["our hosts", "stock hosts"])
+def test_the_flux_export_runs_as_the_submitted_topology_does(cluster, tmp_path, hosts):
+    jar, flux = export(cluster, tmp_path, *hosts)
+    with cluster.watching(tmp_path.name) as run:
+        succeeded(cluster.storm_client(FLUX, "--remote", flux, jar=jar))
+        classes = check_mixed_run(run, tmp_path)
+    assert classes[-1] == ("JSONObject" if hosts else "HashMap")
+
+
+@pytest.mark.storm
+@pytest.mark.long
+def test_a_kerberos_cluster_turns_pyshell_away_and_takes_the_flux_export(tmp_path):
+    cluster = KerberosCluster(tmp_path / "cluster")
+    try:
+        cluster.start()
+        refused = cluster.pyshell("list")
+        assert refused.returncode == 1
+        assert "Kerberos" in refused.stderr
+
+        jar, flux = export(cluster, tmp_path)
+        succeeded(cluster.storm_client(FLUX, "--remote", flux, jar=jar))
+        doubled = tmp_path / "shell"
+        wait_until(lambda: doubled.exists() and doubled.read_text() == "[14]\n" * 3, what="the results")
+        assert "topology.submitter.principal=user" in Run(cluster, tmp_path.name).worker_log()
+    finally:
+        cluster.daemons.stop()
+
+
+def build_with_our_compiler(project):
+    root = project / "target/root"
+    shutil.copytree(jvm.compile_java(project / "src/main/java", jvm.storm_client_jars()), root)
+    shutil.copytree(project / "target/multilang", root / "resources")
+    Path(shutil.make_archive(root, "zip", root)).rename(project / "target/java-topology.jar")
+
+
+def build_with_maven(project):
+    subprocess.run(["mvn", "--batch-mode", "--quiet", "package"], cwd=project, check=True)
+
+
+@pytest.mark.parametrize(
+    "build", [build_with_our_compiler, pytest.param(build_with_maven, marks=pytest.mark.long)]
+)
+def test_the_java_example_counts_words_and_gets_its_metric_from_python(cluster, tmp_path, build):
+    project = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("target"))
+    version = ["--python-version", cluster.python_version]
+    succeeded(pyshell("resources", "python", "-o", "target/multilang", *version, cwd=project))
+    build(project)
+
+    with cluster.watching(tmp_path.name) as run:
+        succeeded(
+            cluster.storm_client("example.WordCount", run.name, jar=project / "target/java-topology.jar")
+        )
+
+        def metric():
+            return sum(map(int, re.findall(r":split\s+words\s+(\d+)", run.worker_log())))
+
+        wait_until(lambda: run.errors() or metric() >= 13, what="the metric")
+        assert (run.errors(), metric()) == ([], 13)
+        counts = dict(re.findall(r"\[INFO\] (\w+) = (\d+)", run.worker_log()))
+    once = dict.fromkeys(["spout", "splitter", "too", "counter", "java"], "1")
+    assert counts == {"the": "3", "is": "3", "python": "2", **once}
