@@ -32,8 +32,8 @@ class Orders(SourceSpout):
 
     def close(self) -> None:
         print(
-            f"{self.acked} of {self.count} acked after {self.failed} fails, {self.timed_out} of them timeouts; "
-            f"{len(self.unacked_tuples)} left in the cache"
+            f"{self.acked} of {self.count} acked after {self.failed} fails, "
+            f"{self.timed_out} of them timeouts; {len(self.unacked_tuples)} left in the cache"
         )
 
 
