@@ -1,0 +1,59 @@
+"""Prints the tables of docs/performance.md: python -m benchmarks [--rounds N] [PART ...]"""
+
+import click
+
+from benchmarks import async_bolt, chart, pipes, word_count
+from benchmarks.setting import HERE, alternate, print_table
+
+OVER_PIPES = ["pyshell", "no checks", "pystorm", "storm.py"]
+
+
+def storm(rounds):
+    results = alternate(word_count.measure, word_count.CONTENDER_NAMES, rounds)
+    print_table("Word count", results)
+    rates = {name: figures["Messages/s"] for name, figures in results.items()}
+    (HERE.parent / "docs/word-count.svg").write_text(chart.draw(rates))
+
+
+def over_pipes(rounds):
+    for size, title in [(100, "100 B tuples"), (15_000, "15 KB tuples")]:
+        print_table(
+            title, alternate(lambda name, size=size: pipes.throughput(name, size), OVER_PIPES, rounds)
+        )
+    print_table("One process", alternate(pipes.footprint, OVER_PIPES, 3 * rounds))
+
+
+def memory(rounds):
+    print_table("Reliable spout", alternate(pipes.memory, ["Messages acked", "Nothing acked"], rounds))
+    print_table("Pending", alternate(pipes.cost_by_pending, [1000, 10_000, 100_000], rounds))
+
+
+def asynchronous(rounds):
+    print_table(
+        "AsyncBolt", alternate(lambda _: {"Tuples/s": async_bolt.tuples_per_second()}, ["pyshell"], rounds)
+    )
+
+
+def instructions(rounds):
+    print(f"\nSplit bolt: {pipes.instructions_per_tuple():,.0f} instructions per tuple")
+
+
+PARTS = {
+    "storm": storm,
+    "pipes": over_pipes,
+    "memory": memory,
+    "async": asynchronous,
+    "callgrind": instructions,
+}
+
+
+@click.command()
+@click.option("--rounds", default=3, show_default=True)
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+def main(rounds, parts):
+    """Runs the parts named, or all but callgrind, which needs valgrind."""
+    for part in parts or [part for part in PARTS if part != "callgrind"]:
+        PARTS[part](rounds)
+
+
+main()

@@ -1,0 +1,65 @@
+"""What every contender's spout sends, and how it is measured. Native.java does the same in Java.
+
+A run has three phases: full load after a warm-up, a low fixed rate, and a last message that makes the
+counting bolt write its counts.
+"""
+
+import json
+import os
+import time
+from pathlib import Path
+
+FOLDER = Path(os.environ["BENCH_FOLDER"])
+PLAN = json.loads((FOLDER / "plan.json").read_text())
+SENTENCES = PLAN["sentences"]
+LAST_WORD = "END"
+
+
+def save(name, result):
+    (FOLDER / "partial").write_text(json.dumps(result))
+    (FOLDER / "partial").rename(FOLDER / name)
+
+
+class Load:
+    def __init__(self):
+        self.sent = self.acked = 0
+        self.sent_at = {}
+        self.latencies = []
+        self._turns = self._phases()
+
+    def due(self):
+        """The (id, sentence) pairs to emit now."""
+        return next(self._turns, ())
+
+    def on_ack(self, message_id):
+        self.acked += 1
+        if self.sent_at:
+            self.latencies.append(time.perf_counter() - self.sent_at.pop(message_id))
+
+    def _take(self, count):
+        first, self.sent = self.sent, self.sent + count
+        return [(str(number), SENTENCES[number % len(SENTENCES)]) for number in range(first, self.sent)]
+
+    def _full_load(self, seconds):
+        start, acked = time.perf_counter(), self.acked
+        while time.perf_counter() < start + seconds:
+            yield self._take(100)
+        return (self.acked - acked) / (time.perf_counter() - start)
+
+    def _drain(self):
+        while self.acked < self.sent:
+            yield ()
+
+    def _phases(self):
+        yield from self._full_load(PLAN["warm_up"])
+        rate = yield from self._full_load(PLAN["seconds"])
+        yield from self._drain()
+        start = time.perf_counter()
+        for number in range(PLAN["low_rate_messages"]):
+            while time.perf_counter() < start + number / PLAN["low_rate"]:
+                yield ()
+            self.sent_at[str(self.sent)] = time.perf_counter()
+            yield self._take(1)
+        yield from self._drain()
+        save("spout.json", {"rate": rate, "sent": self.sent, "latencies": self.latencies})
+        yield [("last", LAST_WORD)]

@@ -1,0 +1,46 @@
+#!/usr/bin/env python3
+"""pystorm, with no task ids asked for and simplejson's C speed-ups."""
+
+import sys
+from collections import Counter
+
+from load import LAST_WORD, Load, save
+from pystorm import Bolt, ReliableSpout
+
+
+class Sentences(ReliableSpout):
+    def initialize(self, conf, context):
+        self.load = Load()
+
+    def next_tuple(self):
+        for message_id, sentence in self.load.due():
+            self.emit([sentence], tup_id=message_id)
+
+    def ack(self, tup_id):
+        super().ack(tup_id)
+        self.load.on_ack(tup_id)
+
+
+class Pass(Bolt):
+    def process(self, tup):
+        self.emit([tup.values[0]])
+
+
+class Split(Bolt):
+    def process(self, tup):
+        for word in tup.values[0].split(" "):
+            self.emit([word])
+
+
+class Count(Bolt):
+    def initialize(self, conf, context):
+        self.counts = Counter()
+
+    def process(self, tup):
+        word = tup.values[0]
+        self.counts[word] += 1
+        if word == LAST_WORD:
+            save("counts.json", self.counts)
+
+
+{"spout": Sentences, "pass": Pass, "split": Split, "count": Count}[sys.argv[1]]().run()

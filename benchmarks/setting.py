@@ -1,0 +1,81 @@
+"""What the benchmarks share: the peers, the input, and how repeated runs are summed up."""
+
+import json
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import zipfile
+from functools import cache
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from pyshell import jvm
+
+HERE = Path(__file__).parent
+CONTENDERS = HERE / "contenders"
+WORK = HERE.parent / "build" / "bench"
+PYSHELL = Path(sys.executable).with_name("pyshell")
+PEER_SCRIPTS = {
+    "pystorm": CONTENDERS / "with_pystorm.py",
+    "storm.py": CONTENDERS / "with_storm_py.py",
+    "no checks": CONTENDERS / "with_no_checks.py",
+}
+
+
+@cache
+def installed_peers():
+    folder = WORK / "peers"
+    install = [find_uv_bin(), "pip", "install", "--quiet", "--python", sys.executable, "--target", folder]
+    subprocess.run([*install, "pystorm==3.1.4"], check=True)
+    (jar,) = jvm.fetch(HERE / "multilang-python.lock")
+    with zipfile.ZipFile(jar) as archive:
+        (folder / "storm.py").write_bytes(archive.read("resources/storm.py"))
+    return folder
+
+
+def sentences(size):
+    """Sentences of six words and about `size` bytes."""
+    choose = random.Random(1)
+    words = ["".join(choose.choices("abcdefghijklmnopqrstuvwxyz", k=size // 6)) for _ in range(200)]
+    return [" ".join(choose.sample(words, 6)) for _ in range(100)]
+
+
+def prepare(plan):
+    """An empty folder with the plan in it, and the environment that contenders run in."""
+    folder = WORK / "run"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    (folder / "plan.json").write_text(json.dumps(plan))
+    # Settings such as PYTHONUNBUFFERED would slow the peers down.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    path = os.pathsep.join([str(PYSHELL.parent), env["PATH"]])
+    return folder, {**env, "PATH": path, "PYTHONPATH": str(installed_peers()), "BENCH_FOLDER": str(folder)}
+
+
+def alternate(measure, contenders, rounds):
+    """Runs the contenders in turn, round after round. Gives each figure's values by contender."""
+    results = {contender: {} for contender in contenders}
+    for _ in range(rounds):
+        for contender in contenders:
+            figures = measure(contender)
+            print(contender, {name: round(value, 2) for name, value in figures.items()}, file=sys.stderr)
+            for name, value in figures.items():
+                results[contender].setdefault(name, []).append(value)
+    return results
+
+
+def spread(values):
+    digits = 0 if max(values) >= 100 else 1
+    return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+
+
+def print_table(title, results):
+    names = list(dict.fromkeys(name for figures in results.values() for name in figures))
+    print(f"\n| {title} | {' | '.join(names)} |\n|{'---|' * (len(names) + 1)}")
+    for contender, figures in results.items():
+        cells = [spread(figures[name]) if name in figures else "" for name in names]
+        print(f"| {contender} | {' | '.join(cells)} |", flush=True)
