@@ -20,6 +20,7 @@ TOO_OLD = sys.version_info < (3, 10)
 
 manifest: "dict[str, Any]" = {}
 folders: "list[str]" = []
+bypassed: "set[str]" = set()
 
 
 class BundledFinder:
@@ -27,7 +28,7 @@ class BundledFinder:
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> "Optional[ModuleSpec]":  # noqa: UP045
-        return PathFinder.find_spec(name, folders) if name in manifest["stand_ins"] else None
+        return PathFinder.find_spec(name, folders) if name in bypassed else None
 
 
 def this_target() -> str:
@@ -58,6 +59,7 @@ def activate() -> "dict[str, Any]":
     installed = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
     position = min(installed, default=len(sys.path))
     sys.path[position:position] = folders
+    bypassed.update(set(manifest["stand_ins"]) - {"pyshell"})  # Whose stand-in has work of its own.
     sys.meta_path.insert(0, BundledFinder())
     site.addsitedir(folders[-1])  # For its .pth files.
     return manifest
@@ -82,6 +84,7 @@ def stand_in_for(name: str) -> None:
     """Swaps the calling stand-in for the bundled package, so that a plain script can import in any order."""
     activate()
     under_storm = TAKEN_OVER not in os.environ and stat.S_ISFIFO(os.fstat(0).st_mode)
+    bypassed.add(name)
     del sys.modules[name]
     import_module(name)
     if name == "pyshell" and under_storm:

@@ -67,7 +67,7 @@ def install(requirements: Path | None, target: Target, folder: Path, prefer_cach
     )
     raise PyshellError(
         f"Cannot install the dependencies for {target.description}. uv says:\n{result.stderr.strip()}"
-        + (advice if "wheel" in result.stderr else "")
+        + (advice if re.search("wheel|source distribution", result.stderr) else "")
     )
 
 
