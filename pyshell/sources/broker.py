@@ -60,6 +60,7 @@ class BrokerLoop(ReliableLoop):
 
     def __init__(self, spout: BrokerSpout, session: Session) -> None:
         super().__init__(spout, session)
+        # Cuts the client's rests short.
         self.closing = threading.Event()
         self._settled: deque[tuple[Lease, int, bool]] = deque()
         self._client_thread = threading.Thread(target=self._run, name="pyshell-broker", daemon=True)
@@ -71,7 +72,7 @@ class BrokerLoop(ReliableLoop):
 
     @abstractmethod
     def read(self) -> None:
-        """The client's thread. Returns once `closing` is set."""
+        """The client's thread. Returns once the session is stopping."""
 
     @abstractmethod
     def confirm(self, lease: Any, number: int, acked: bool) -> None:

@@ -109,7 +109,7 @@ class KafkaLoop(BrokerLoop):
                 on_lost=self._on_lost,
             )
             store_at = 0.0
-            while not self.closing.is_set():
+            while not self.session.stopping:
                 self._set_paused(not (self.active and self._wait_for_room()))
                 event = consumer.poll(0 if self._paused else POLL_SECONDS)
                 if event is not None:
@@ -126,7 +126,7 @@ class KafkaLoop(BrokerLoop):
     def _wait_for_room(self) -> bool:
         if not self.has_room():
             self._room.clear()
-            if not self.has_room() and not self.closing.is_set():
+            if not self.has_room() and not self.session.stopping:
                 self._room.wait(POLL_SECONDS if self._paused else PAUSE_AFTER_SECONDS)
         return self.has_room()
 

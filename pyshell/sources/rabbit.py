@@ -77,7 +77,7 @@ class RabbitLoop(BrokerLoop):
         self._failures = 0
 
     def read(self) -> None:
-        while not self.closing.is_set():
+        while not self.session.stopping:
             try:
                 self._connection = self._pika.BlockingConnection(self._parameters)
             except Exception as error:  # Besides its own, pika lets through the errors of DNS and TLS.
@@ -100,7 +100,7 @@ class RabbitLoop(BrokerLoop):
 
         try:
             channel.basic_qos(prefetch_count=self._prefetch)
-            while not self.closing.is_set():
+            while not self.session.stopping:
                 if not channel.is_open:
                     raise self._pika.exceptions.AMQPChannelError("The broker closed the channel.")
                 if not self.active:

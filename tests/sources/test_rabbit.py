@@ -1,0 +1,163 @@
+"""Against a real broker: in the test kit, and on real Storm."""
+
+import itertools
+import json
+import sqlite3
+import threading
+import time
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from pyshell.sources import RabbitSpout
+from pyshell.testing import SpoutHarness
+from tests.sources.runs import EXAMPLES, check_nothing_is_lost, running
+from tests.support import wait_until
+
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")]
+
+
+def start(rabbit, queue, reraise=True, **settings):
+    spout = RabbitSpout(rabbit.url, queue)
+    vars(spout).update(settings)
+    return SpoutHarness(spout, reraise=reraise)
+
+
+def filled(rabbit, bodies):
+    queue = rabbit.queue()
+    rabbit.publish(queue, bodies)
+    return queue
+
+
+def first(spout, count):
+    spout.wait_until(lambda: len(spout.emits) >= count, 60)
+    assert len(spout.emits) == count
+    return spout.emits
+
+
+def left_in(rabbit, queue, count):
+    wait_until(lambda: rabbit.state(queue) == (count, 0), 60, f"{count} messages in {queue}")
+    return rabbit.drain(queue)
+
+
+def test_a_message_stays_at_the_broker_until_it_is_acked(rabbit):
+    queue = filled(rabbit, "abc")
+    with start(rabbit, queue) as spout:
+        _, acked, failed = first(spout, 3)
+        spout.ack(acked)
+        spout.fail(failed)
+    assert left_in(rabbit, queue, 2) == [b"a", b"c"]
+
+
+def test_the_broker_hands_out_again_what_a_dead_spout_held(rabbit):
+    queue = filled(rabbit, "a")
+    with start(rabbit, queue) as spout:
+        first(spout, 1)
+        spout.restart(RabbitSpout(rabbit.url, queue))
+        assert first(spout, 2)[1].values == ["a"]
+
+
+def test_prefetch_follows_max_pending(rabbit):
+    queue = filled(rabbit, "abcdef")
+    with start(rabbit, queue, max_pending=2) as spout:
+        emits = first(spout, 2)
+        assert rabbit.state(queue) == (4, 1)
+        spout.ack(emits[0])
+        first(spout, 3)
+        assert rabbit.state(queue) == (3, 1)
+
+
+def test_what_is_given_up_or_cannot_be_decoded_goes_to_the_dead_letter_exchange(rabbit):
+    queue = filled(rabbit, [b"\xff", "poison"])
+    with start(rabbit, queue, reraise=False, max_fails=1, backoff=0) as spout:
+        spout.fail(*first(spout, 1))
+        spout.fail(*spout.next())
+        assert left_in(rabbit, f"{queue}.dead", 2) == [b"\xff", b"poison"]
+        assert "cannot decode" in spout.errors[0]
+    assert left_in(rabbit, queue, 0) == []
+
+
+def test_a_message_that_decode_skips_is_confirmed(rabbit):
+    queue = filled(rabbit, ["", "a"])
+    with start(rabbit, queue, decode=lambda delivery: ["text"] if delivery.body else None) as spout:
+        first(spout, 1)
+    assert (left_in(rabbit, queue, 1), rabbit.drain(f"{queue}.dead")) == ([b"a"], [])
+
+
+def test_a_deactivated_spout_takes_no_more_and_still_confirms(rabbit):
+    queue = filled(rabbit, "a")
+    with start(rabbit, queue) as spout:
+        emits = first(spout, 1)
+        spout.deactivate()
+        wait_until(lambda: rabbit.state(queue) == (0, 0), 60, "the consumer to go")
+        spout.ack(*emits)
+        rabbit.publish(queue, "b")
+        time.sleep(0.5)
+        assert rabbit.state(queue) == (1, 0)
+        spout.activate()
+        assert first(spout, 2)[1].values == ["b"]
+    assert left_in(rabbit, queue, 1) == [b"b"]
+
+
+def test_after_a_reconnect_no_tag_of_the_old_channel_is_confirmed_or_replayed(rabbit):
+    queue = filled(rabbit, "ab")
+    with start(rabbit, queue, backoff=0) as spout:
+        acked, failed = first(spout, 2)
+        rabbit.control("close_all_connections", "a test")
+        first(spout, 4)
+        spout.ack(acked)
+        spout.fail(failed)
+        assert spout.next() == [] and len(spout.component.unacked_tuples) == 2
+    assert left_in(rabbit, queue, 2) == [b"a", b"b"]
+
+
+def test_a_missing_queue_is_reported_without_the_password_until_it_is_there(rabbit):
+    with start(rabbit, "later") as spout:
+        spout.wait_until(lambda: spout.errors, 60)
+        assert "no queue 'later'" in spout.errors[0] and "guest" not in spout.errors[0]
+        rabbit.publish(rabbit.queue("later"), "a")
+        assert first(spout, 1)[0].values == ["a"]
+
+
+class Customers(BaseHTTPRequestHandler):
+    """Fails every 20th call."""
+
+    calls = itertools.count()
+
+    def do_GET(self):
+        body = json.dumps({"name": f"customer {self.path[1:]}"}).encode()
+        self.send_response(200 if next(self.calls) % 20 else 503)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.mark.storm
+def test_the_enrich_example_stores_each_order_once(rabbit, tmp_path):
+    orders = [json.dumps({"id": number, "customer": number % 7}) for number in range(1000)]
+    queue, database = filled(rabbit, [*orders, "not JSON", *orders[:100]]), tmp_path / "orders.db"
+    with ThreadingHTTPServer(("127.0.0.1", 0), Customers) as server:
+        server.socket.listen(100)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        api = f"http://127.0.0.1:{server.server_port}"
+        with running(EXAMPLES / "enrich/topology.py", rabbit.url, queue, api, database) as run:
+            run.wait(lambda: rabbit.state(queue)[0] == 0 == rabbit.outstanding(queue), "an empty queue")
+        server.shutdown()
+    with closing(sqlite3.connect(database)) as stored:
+        rows = stored.execute("SELECT * FROM orders ORDER BY id").fetchall()
+    assert rows == [(number, number % 7, f"customer {number % 7}") for number in range(1000)]
+    assert rabbit.drain(f"{queue}.dead") == [b"not JSON"]
+
+
+@pytest.mark.storm
+def test_failures_a_killed_spout_and_a_broker_restart_lose_nothing(rabbit, tmp_path):
+    queue = rabbit.queue()
+    check_nothing_is_lost(
+        tmp_path, rabbit, rabbit.url, queue, lambda: rabbit.state(queue)[0] == 0 == rabbit.outstanding(queue)
+    )
+    assert rabbit.state(f"{queue}.dead") == (0, 0)
