@@ -75,16 +75,24 @@ class Nimbus:
         return topologies[name]
 
     def stats(self, name: str, window: str = "all") -> list[ComponentStats]:
-        page = self._call("getTopologyPageInfo", self.topology(name).id, WINDOWS[window], False)
+        topology_id = self.topology(name).id
+        # The page lacks, on Storm 1, the components that have not yet reported.
+        declared = self._call("getUserTopology", topology_id)
+        executors = self._call("getTopologyInfo", topology_id).executors
+        page = self._call("getTopologyPageInfo", topology_id, WINDOWS[window], False)
+        reported = {**(page.spouts or {}), **(page.bolts or {})}
         rows = []
-        for kind, components in (("spout", page.spouts), ("bolt", page.bolts)):
-            for component, stats in sorted((components or {}).items()):
-                counts = stats.counts
-                numbers = (counts.executors, counts.tasks, counts.emitted, counts.acked, counts.failed)
-                executors, tasks, emitted, acked, failed = (number or 0 for number in numbers)
+        for kind, components in (("spout", declared.spouts), ("bolt", declared.bolts)):
+            for component in sorted(components):
+                spans = [each.tasks for each in executors if each.component == component]
+                tasks = sum(span.last - span.first + 1 for span in spans)
+                stats = reported.get(component) or wire.Stats(wire.Counts())
+                emitted, acked, failed = (
+                    getattr(stats.counts, key) or 0 for key in ("emitted", "acked", "failed")
+                )
                 latency = getattr(stats.latency, kind).milliseconds if acked else None
                 rows.append(
-                    ComponentStats(component, kind, executors, tasks, emitted, acked, failed, latency)
+                    ComponentStats(component, kind, len(spans), tasks, emitted, acked, failed, latency)
                 )
         return rows
 

@@ -32,10 +32,11 @@ struct Summary { 1: string id, 2: string name, 3: i32 tasks, 4: i32 executors, 5
 struct Cluster { 1: list<Supervisor> supervisors, 3: list<Summary> topologies, 4: list<Master> masters }
 
 struct Report { 1: string text, 2: i32 time, 3: string host, 4: i32 port }
-struct Executor { 2: string component, 3: string host, 4: i32 port, 5: i32 uptime }
+struct Span { 1: i32 first, 2: i32 last }
+struct Executor { 1: Span tasks, 2: string component, 3: string host, 4: i32 port, 5: i32 uptime }
 struct Details { 4: list<Executor> executors, 6: map<string, list<Report>> errors, 513: string scheduling }
 
-struct Counts { 1: i32 executors, 2: i32 tasks, 3: i64 emitted, 5: i64 acked, 6: i64 failed }
+struct Counts { 3: i64 emitted, 5: i64 acked, 6: i64 failed }
 struct BoltLatency { 2: double milliseconds }
 struct SpoutLatency { 1: double milliseconds }
 union Latency { 1: BoltLatency bolt, 2: SpoutLatency spout }
@@ -50,6 +51,7 @@ exception Denied { 1: string text }
 service Nimbus {
   Master getLeader() throws (1: Denied denied)
   Cluster getClusterInfo() throws (1: Denied denied)
+  Topology getUserTopology(1: string id) throws (1: Unknown unknown, 2: Denied denied)
   Details getTopologyInfo(1: string id) throws (1: Unknown unknown, 2: Denied denied)
   Page getTopologyPageInfo(1: string id, 2: string window, 3: bool system) throws (1: Unknown unknown, 2: Denied denied)
 
