@@ -67,7 +67,7 @@ class Display:
         self._console = console(stderr=True)
         self._live = Live(console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False)
         self._rows: list[Counts] = []
-        self._line_due = time.monotonic() + 2 * _SECONDS_BETWEEN_LINES
+        self._lined_at: float | None = None
 
     def starting(self, name: str) -> None:
         self.log("pyshell", "info", f"Starting {name} on a local Storm. Ctrl-C stops it.")
@@ -87,10 +87,11 @@ class Display:
 
     def counts(self, rows: list[Counts]) -> None:
         self._rows = rows
+        self._lined_at = self._lined_at or time.monotonic()
         if self._live.is_started:
             self._live.update(_table(rows))
-        elif rows and time.monotonic() > self._line_due:
-            self._line_due = time.monotonic() + _SECONDS_BETWEEN_LINES
+        elif rows and time.monotonic() > self._lined_at + _SECONDS_BETWEEN_LINES:
+            self._lined_at = time.monotonic()
             said = (
                 f"{r.component} {r.emitted:,} emitted, {r.acked:,} acked, {r.failed:,} failed" for r in rows
             )
@@ -108,15 +109,19 @@ def _table(rows: list[Counts]) -> Table:
     table.add_column("component", overflow="fold")
     for title in ("tasks", "emitted", "acked", "failed"):
         table.add_column(title, justify="right", no_wrap=True)
-    metrics = any(row.metrics for row in rows)
-    if metrics:
+    metrics = [_metrics(row) for row in rows]
+    if any(metrics):
         table.add_column("metrics", overflow="fold")
-    for row in rows:
-        cells = [row.component, *(f"{n:,}" for n in (row.tasks, row.emitted, row.acked, row.failed))]
-        if metrics:
-            shown = (
-                f"{name}={'|'.join(str(round(v, 3)) for v in values)}" for name, values in row.metrics.items()
-            )
-            cells.append("\n".join(sorted(shown)))
-        table.add_row(*map(plain, cells))
+    for row, shown in zip(rows, metrics, strict=True):
+        numbers = (f"{number:,}" for number in (row.tasks, row.emitted, row.acked, row.failed))
+        table.add_row(plain(row.component), *numbers, *([plain(shown)] if shown else []))
     return table
+
+
+def _metrics(row: Counts) -> str:
+    """The component's own, and those of ours that have something to say."""
+    return "\n".join(
+        f"{name}={'|'.join(str(round(value, 3)) for value in values)}"
+        for name, values in sorted(row.metrics.items())
+        if not name.startswith("pyshell.") or (any(values) and not name.startswith("pyshell.process."))
+    )

@@ -40,7 +40,7 @@ def test_a_file_that_raises_shows_its_own_line_and_none_of_ours(tmp_path, source
 
 def test_the_table_shows_each_tasks_metrics_and_names_as_typed(capsys):
     display = Display()
-    display.counts([Counts("[red]:smile:", "bolt", 2, 1234, 5, 0, {"lag\x1b": [1, 2.34567]})])
+    display.counts([Counts("[red]:smile:", 2, 1234, 5, 0, {"lag\x1b": [1, 2.34567], "pyshell.replays": [0]})])
     display.close()
-    row = capsys.readouterr().err.splitlines()[1]
+    _, row = capsys.readouterr().err.splitlines()
     assert row.split() == ["[red]:smile:", "2", "1,234", "5", "0", r"lag\x1b=1|2.346"]

@@ -18,6 +18,7 @@ class StormLog:
     def __init__(self, topology: Topology, observer: Observer, verbose: bool, restarts: bool) -> None:
         self.reported_error = False
         self.halted = False
+        self.shells = {name for name, n in topology.nodes.items() if isinstance(n.component, ShellComponent)}
         self._nodes = topology.nodes
         self._observer, self._verbose, self._restarts = observer, verbose, restarts
         self._from_python: deque[str] = deque(maxlen=1000)
@@ -32,8 +33,8 @@ class StormLog:
         if self._verbose:
             self._observer.log(logger.rpartition(".")[2], level, text)
         elif shell := _SHELL_LOG.match(text):
-            for name, node in self._nodes.items():
-                if isinstance(node.component, ShellComponent) and shell[1].startswith(f"{name} "):
+            for name in self.shells:
+                if shell[1].startswith(f"{name} "):
                     self._observer.log(name, level, shell[1].removeprefix(f"{name} "))
         elif logger not in self._nodes and not logger.startswith(
             ("org.apache.", "pyshell.", "com.codahale.")

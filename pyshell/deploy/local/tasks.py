@@ -21,7 +21,6 @@ _TOTALS = ("emitted", "acked", "failed")
 @dataclass(frozen=True)
 class Counts:
     component: str
-    kind: str
     tasks: int
     emitted: int
     acked: int
@@ -40,9 +39,9 @@ class _Task:
 class Tasks:
     def __init__(self, topology: Topology, config: Mapping[str, Any]) -> None:
         python = [node for node in topology.nodes.values() if isinstance(node.component, Component)]
-        self._nodes = {node.name: node for node in python}
+        self._nodes = topology.nodes
         self._expected = {node.name: _task_count(node, config) for node in python}
-        self._tasks: dict[str, dict[int, _Task]] = {name: {} for name in self._nodes}
+        self._tasks: dict[str, dict[int, _Task]] = {name: {} for name in self._expected}
         self._endless = any(node.kind == "spout" and node not in python for node in topology.nodes.values())
         self._message_timeout = config.get("topology.message.timeout.secs") or 30
         self._empty_queue_reports = 0
@@ -50,7 +49,9 @@ class Tasks:
 
     def start(self, component: str, task: int) -> None:
         """A process has taken the task, perhaps from one that died."""
-        old = self._tasks[component].get(task, _Task())
+        # A script under a ShellComponent reports too, if it is written with pyshell.
+        self._expected.setdefault(component, 1)
+        old = self._tasks.setdefault(component, {}).get(task, _Task())
         lived = Counter({key: old.status.get(key, 0) for key in _TOTALS})
         self._tasks[component][task] = _Task(earlier_lives=old.earlier_lives + lived)
 
@@ -88,7 +89,7 @@ class Tasks:
 
     def counts(self) -> list[Counts]:
         rows = []
-        for name, node in self._nodes.items():
+        for name, expected in self._expected.items():
             tasks = [task for _, task in sorted(self._tasks[name].items())]
             emitted, acked, failed = (
                 sum(task.earlier_lives[key] + task.status.get(key, 0) for task in tasks) for key in _TOTALS
@@ -97,7 +98,7 @@ class Tasks:
             for task in tasks:
                 for metric, value in task.status.get("metrics", {}).items():
                     metrics.setdefault(metric, []).append(value)
-            rows.append(Counts(name, node.kind, self._expected[name], emitted, acked, failed, metrics))
+            rows.append(Counts(name, max(expected, len(tasks)), emitted, acked, failed, metrics))
         return rows
 
 

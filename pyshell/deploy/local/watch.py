@@ -139,6 +139,7 @@ class Watch:
         elif event["event"] == "start":
             process.component, process.task, process.pid = event["component"], event["task"], event["pid"]
             self._groups.add(process.pid)
+            self._log.shells.discard(process.component)  # Its logs come here directly.
             self._tasks.start(process.component, process.task)
         elif event["event"] == "status":
             self._tasks.report(process.component, process.task, event, time.monotonic())

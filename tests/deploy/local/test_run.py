@@ -78,6 +78,12 @@ def test_the_terminal_shows_logs_errors_and_counts_as_text_and_no_jvm_noise(grou
     assert not re.search(r"org\.apache|Curator|Halting|\[(java|storm)", groupings.stderr)
 
 
+@pytest.mark.parametrize("script", ["bare", "on_storm_py"])
+def test_a_shell_components_logs_and_errors_are_shown_once(groupings, script):
+    assert groupings.stderr.count(f"[{script}] logged by {script}\n") == 1
+    assert groupings.stderr.count(f" error] reported by {script}\n") == 1
+
+
 def test_a_file_written_by_a_relative_path_ends_up_in_the_users_folder(groupings, folder):
     assert (folder / "written.txt").read_text() == "by a relative path"
     assert "Kept what the components wrote: written.txt" in groupings.stderr

@@ -4,7 +4,7 @@ import json
 import sys
 import time
 
-from pyshell import Bolt, SourceSpout, Stream, Topology
+from pyshell import Bolt, ShellComponent, SourceSpout, Stream, Topology
 
 COUNT = 60
 
@@ -67,4 +67,6 @@ for name, grouping in inputs.items():
     topology.bolt(name, Note(), inputs=grouping, parallelism=2)
 ticking = topology.bolt("ticking", Note(), inputs=numbers.shuffle(), tick=1)
 topology.bolt("slow", Note(delay=0.04), inputs=ticking.shuffle())
+for script in ("bare", "on_storm_py"):
+    topology.bolt(script, ShellComponent(sys.executable, f"{script}.py"), inputs=numbers.shuffle())
 topology.bolt("unusual", Unusual(), inputs=numbers.shuffle(), config={"my.own": "component"})

@@ -1,0 +1,10 @@
+import storm
+
+
+class Speaks(storm.BasicBolt):
+    def initialize(self, conf, context):
+        storm.log("logged by on_storm_py")
+        storm.reportError("reported by on_storm_py")
+
+
+Speaks().run()
