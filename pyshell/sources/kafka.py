@@ -17,6 +17,10 @@ OURS = {"enable.auto.commit": True, "enable.auto.offset.store": False, "enable.p
 # A pause throws away what the client has fetched, so a short wait for room makes none.
 PAUSE_AFTER_SECONDS = 1.0
 
+_logger = logging.getLogger("pyshell.kafka")
+# The client logs each failed connection, many a second. They also reach `_on_error`, which is throttled.
+_logger.addFilter(lambda record: not record.getMessage().startswith("FAIL "))
+
 
 class KafkaRecord(NamedTuple):
     """`value` is None for a tombstone. `timestamp` is in seconds."""
@@ -85,7 +89,7 @@ class KafkaLoop(BrokerLoop):
         config = {
             **DEFAULTS,
             "error_cb": self._on_error,
-            "logger": logging.getLogger("kafka"),
+            "logger": _logger,
             **spout.client_config,
             **OURS,
             "bootstrap.servers": spout.servers,

@@ -1,3 +1,4 @@
+import socket
 import sys
 
 import pytest
@@ -38,3 +39,17 @@ def test_a_missing_client_is_named(spout, module, requirement, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UsageError, match=f"needs {requirement}: add it"):
         SpoutHarness(spout)
+
+
+@pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
+@pytest.mark.parametrize(
+    "make", [lambda at: KafkaSpout(at, "topic", "group"), lambda at: RabbitSpout(f"amqp://{at}", "queue")]
+)
+def test_a_broker_that_is_away_is_reported_again_and_again_with_no_flood_in_the_log(make):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with SpoutHarness(make(address)) as spout:
+            spout.wait_until(lambda: len(spout.errors) > 1, 60)
+            assert address in spout.errors[0] and "keeps trying" in spout.errors[0]
+            assert not [text for level, text in spout.logs if level == "error"]
