@@ -21,7 +21,7 @@ from pyshell.runtime.reporter import StormHandler
 from pyshell.runtime.session import Session
 from pyshell.testing.host import FEATURES, Emit, Frame, Host, Pipe
 from pyshell.testing.threads import wait_for_idle_threads
-from pyshell.topology.config import checked_config, with_defaults
+from pyshell.topology.config import checked_config, class_config, with_defaults
 
 ComponentT = TypeVar("ComponentT", bound=Component)
 HarnessT = TypeVar("HarnessT", bound="Harness[Any]")
@@ -65,7 +65,9 @@ def make_handshake(
         },
     }
     conf = {"topology.name": "test", "topology.debug": False, "topology.message.timeout.secs": 30}
-    conf |= with_defaults(checked_config(config, "the harness"))
+    conf |= with_defaults(
+        checked_config({**(class_config(component) or {}), **(config or {})}, "the harness")
+    )
     frame = {"pidDir": "", "conf": conf, "context": context, "pyshell": [] if stock_hosts else FEATURES}
     return Handshake(loads(dumps(frame)))
 

@@ -35,6 +35,9 @@ DEFAULTS: dict[str, Any] = {
 # The least that each may be.
 _WHOLE_NUMBERS = {
     TICK: 1,
+    "pyshell.max.restarts": 0,
+    "pyshell.min.pending": 1,
+    "pyshell.stall.limit.secs": 1,
     "topology.acker.executors": 0,
     "topology.max.spout.pending": 1,
     "topology.max.task.parallelism": 1,
@@ -101,6 +104,22 @@ def checked_config(config: Mapping[str, Any] | None, owner: str) -> dict[str, An
         if key in _WHOLE_NUMBERS and value is not None:
             checked[key] = whole_number(value, f"{key} of {owner}", _WHOLE_NUMBERS[key])
     return checked
+
+
+def class_config(component: object) -> Mapping[str, Any] | None:
+    """streamparse's class attribute. On an instance, or as no dict, the name is the user's own."""
+    config = getattr(type(component), "config", None)
+    return config if isinstance(config, Mapping) else None
+
+
+def class_parallelism(component: object) -> object:
+    """streamparse's `par`."""
+    par = getattr(type(component), "par", None)
+    if isinstance(par, Mapping):
+        raise UsageError(
+            f"{type(component).__name__}.par goes by environment, and pyshell has none: pass parallelism=."
+        )
+    return par if isinstance(par, int | float | str) else 1
 
 
 def checked_component_config(config: Mapping[str, Any] | None, owner: str) -> dict[str, Any]:

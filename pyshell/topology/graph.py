@@ -12,6 +12,8 @@ from pyshell.topology.config import (
     TICK,
     checked_component_config,
     checked_config,
+    class_config,
+    class_parallelism,
     whole_number,
     with_defaults,
 )
@@ -109,9 +111,10 @@ class Topology:
         name: str,
         component: Spout | JavaComponent | ShellComponent,
         *,
-        parallelism: int = 1,
+        parallelism: int | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> Node:
+        config = class_config(component) if config is None else config
         checked = checked_component_config(config, f"spout {name!r}")
         if TICK in checked:
             raise UsageError(f"Storm sends no ticks to a spout: take {TICK} out of the config of {name!r}.")
@@ -123,11 +126,12 @@ class Topology:
         component: Bolt | JavaComponent | ShellComponent,
         inputs: Input | Iterable[Input] = (),
         *,
-        parallelism: int = 1,
+        parallelism: int | None = None,
         tick: float | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> Node:
         owner = f"bolt {name!r}"
+        config = class_config(component) if config is None else config
         checked = checked_component_config(config, owner)
         if tick is not None:
             checked[TICK] = whole_number(tick, f"seconds between the ticks of {owner}")
@@ -154,7 +158,7 @@ class Topology:
         name: str,
         kind: Kind,
         component: AnyComponent,
-        parallelism: int,
+        parallelism: int | None,
         config: dict[str, Any],
         inputs: tuple[Input, ...],
     ) -> Node:
@@ -163,7 +167,8 @@ class Topology:
         if name in self.nodes:
             raise UsageError(f"There is already a {self.nodes[name]}: give this {kind} another name.")
         _check_component(name, kind, component)
-        executors = whole_number(parallelism, f"parallelism of {kind} {name!r}")
+        wanted = class_parallelism(component) if parallelism is None else parallelism
+        executors = whole_number(wanted, f"parallelism of {kind} {name!r}")
         self.nodes[name] = Node(name, kind, component, executors, config, inputs)
         return self.nodes[name]
 

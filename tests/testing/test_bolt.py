@@ -305,3 +305,16 @@ def test_declared_metrics_add_up_across_a_restart():
     bolt.feed([5])
     assert [bolt.metrics[name] for name in ("seen", "last", "work")] == [4, 5, [3, 5]]
     assert before["work"] == [3]
+
+
+def test_the_ticks_that_a_classs_config_asks_for_arrive():
+    class Clock(Bolt):
+        outputs = ["word"]
+        config = {"topology.tick.tuple.freq.secs": 5}
+
+        def process_tick(self, tup):
+            self.emit(["tick"])
+
+    bolt = BoltHarness(Clock())
+    bolt.advance(11)
+    assert bolt.values() == [["tick"], ["tick"]]

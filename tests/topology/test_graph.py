@@ -33,6 +33,26 @@ def test_a_bolt_keeps_each_input_with_its_stream_and_grouping(topology, words):
     assert repr(sink.config) == "{'mine': [1], 'topology.tick.tuple.freq.secs': 2}"
 
 
+class Tuned(Bolt):
+    par = 3
+    config = {"topology.tick.tuple.freq.secs": 5}
+
+
+def test_a_classs_par_and_config_apply_unless_arguments_replace_them(topology, words):
+    plain = topology.bolt("plain", Tuned(), words.shuffle())
+    told = topology.bolt("told", Tuned(), words.shuffle(), parallelism=1, config={"mine": 1})
+    spout = topology.spout("many", type("Many", (Words,), {"par": 2, "config": {"mine": 2}})())
+    assert (plain.parallelism, plain.config) == (3, Tuned.config)
+    assert (told.parallelism, told.config) == (1, {"mine": 1})
+    assert (spout.parallelism, spout.config) == (2, {"mine": 2})
+
+
+def test_an_instances_own_config_is_not_sent_to_storm(topology, words):
+    sink = Sink()
+    sink.config = {"password": "secret"}
+    assert topology.bolt("sink", sink, words.shuffle()).config == {}
+
+
 def test_a_bolt_may_live_on_ticks_alone(topology):
     assert topology.bolt("clock", Sink(), tick=1).inputs == ()
 
@@ -69,6 +89,7 @@ MISTAKES = {
     "Sink is a bolt: declare 's' with bolt()": lambda t, w: t.spout("s", Sink()),
     "give a pyshell.Bolt": lambda t, w: t.bolt("b", print, w.shuffle()),
     "does not start with '__'": lambda t, w: t.spout("__s", Words()),
+    "Env.par goes by environment": lambda t, w: t.spout("s", type("Env", (Words,), {"par": {"prod": 8}})()),
     "0 as the parallelism": lambda t, w: t.spout("s", Words(), parallelism=0),
     "0.5 as the seconds between the ticks": lambda t, w: t.bolt("b", Sink(), w.all(), tick=0.5),
     "1.5 as the seconds between the ticks": lambda t, w: t.bolt("b", Sink(), w.all(), tick=1.5),
