@@ -17,7 +17,10 @@ Decorator = Callable[[Verb], Verb]
 PATH = click.Path(path_type=Path, readable=False)
 
 project_option = click.option(
-    "--project", type=PATH, metavar="DIR", help="The folder to pack. Default: the topology file's."
+    "--project",
+    type=PATH,
+    metavar="DIR",
+    help="The folder to pack. Default: the topology file's, or its package's project.",
 )
 include_jar_option = click.option(
     "--include-jar",

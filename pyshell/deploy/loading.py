@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyshell.deploy.dependencies import install, requirements_file
+from pyshell.deploy.resources import PACKAGE
 from pyshell.deploy.targets import local_target
 from pyshell.errors import UsageError
 from pyshell.topology import Topology, load_topology, loader
@@ -17,7 +18,7 @@ from pyshell.topology import Topology, load_topology, loader
 
 def load_project(file: Path, args: Sequence[str] = (), project: Path | None = None) -> Topology:
     """A failure in the user's code becomes a UsageError that shows where."""
-    root = (project or file.parent).resolve()
+    root = loader.project_root(file, project)
     sys.dont_write_bytecode = True  # Looking at a project leaves nothing in it.
     try:
         try:
@@ -37,11 +38,13 @@ def load_project(file: Path, args: Sequence[str] = (), project: Path | None = No
             raise
         theirs = [frame for frame in frames[entry + 1 :] if not frame.filename.startswith("<frozen")]
         if isinstance(error, UsageError):
-            last = [frame for frame in theirs if Path(frame.filename).resolve().is_relative_to(root)][
-                -1:
-            ] or theirs
-            raise UsageError(f"{last[0].filename}, line {last[0].lineno}: {error}") from None
+            # Not ours, which lie in the project too when its virtual environment does.
+            last = next(f for f in reversed(theirs) if not Path(f.filename).is_relative_to(PACKAGE))
+            raise UsageError(f"{last.filename}, line {last.lineno}: {error}") from None
         lines = [*traceback.format_list(theirs), *traceback.format_exception_only(error)]
         if isinstance(error, ModuleNotFoundError):
-            lines.append(f"If it is a dependency, list it in {root / 'requirements.txt'}.")
+            listing = requirements_file(root) or root / "requirements.txt"
+            lines.append(f"If it is a dependency, list it in {listing}.\n")
+        if isinstance(error, ImportError):
+            lines.append(f"If it is your own code from outside {root}, name your top folder with --project.")
         raise UsageError(f"{file} does not load:\n{''.join(lines).rstrip()}") from None

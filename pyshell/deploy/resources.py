@@ -19,6 +19,7 @@ from pyshell.deploy.imports import missing_imports
 from pyshell.deploy.project import LIBRARY, project_files
 from pyshell.deploy.targets import Target, local_target, worker_targets
 from pyshell.errors import UsageError
+from pyshell.topology.loader import project_root
 
 PACKAGE = Path(__file__).parents[1]
 _BUILD_SIDE = {"cli", "deploy", "jvm", "resources", "testing"}
@@ -52,7 +53,7 @@ class BuildOptions:
         return [local_target()] if self.local else worker_targets(self.python_versions, self.platforms)
 
     def root(self, topology_file: Path) -> Path:
-        return (self.project or topology_file.parent).resolve()
+        return project_root(topology_file, self.project)
 
 
 @dataclass(frozen=True)

@@ -6,32 +6,44 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import SourceFileLoader
+from itertools import takewhile
+from pathlib import Path
 from types import ModuleType
 
 from pyshell.errors import UsageError
 from pyshell.topology.graph import Topology
+
+_PROJECT_MARKS = ("requirements.txt", "pyproject.toml", "setup.py", "setup.cfg")
+
+
+def project_root(file: Path, project: str | os.PathLike[str] | None) -> Path:
+    """Unless it is named: the file's folder, or the project around the package that the file is in."""
+    if project is not None:
+        return Path(project).resolve()
+    own = file.parent.resolve()
+    # A stray __init__.py alone must not pull the folder above into the jar.
+    for folder in (own, *own.parents):
+        if any((folder / mark).is_file() for mark in _PROJECT_MARKS):
+            return folder
+        if not _is_package(folder) and (folder == own or folder.name != "src"):
+            break
+    return own
 
 
 def load_topology(
     path: str | os.PathLike[str], args: Sequence[str] = (), project: str | os.PathLike[str] | None = None
 ) -> Topology:
     """The file's one Topology. As for a script, `sys.argv` and `sys.path` are set and stay so."""
-    shown, file = os.fspath(path), os.path.abspath(path)
-    if not os.path.isfile(file):
+    shown, file = os.fspath(path), Path(path).parent.resolve() / Path(path).name
+    if file.is_dir():
+        raise UsageError(f"{shown} is a folder: name the topology's file in it.")
+    if not file.is_file():
         raise UsageError(f"There is no topology file at {shown}.")
-    root = os.path.dirname(file) if project is None else os.path.abspath(project)
-    folders = dict.fromkeys([os.path.dirname(file), root, os.path.join(root, "src")])
-    sys.path[:] = [*filter(os.path.isdir, folders), *(entry for entry in sys.path if entry not in folders)]
-    sys.argv = [file, *args]
-
-    # Under its own name, so that pickle and multiprocessing find what it defines.
-    name = os.path.splitext(os.path.basename(file))[0]
-    if name in sys.stdlib_module_names or name == "pyshell":
-        name = f"{name}_topology"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = file
-    loader = SourceFileLoader(name, file)
-    exec(loader.source_to_code(loader.get_data(file), file), vars(module))
+    root = project_root(file, project)
+    if not root.is_dir():
+        raise UsageError(f"There is no project folder at {root}.")
+    sys.argv = [str(file), *args]
+    module = _run_file(file, root)
 
     found = {value: key for key, value in vars(module).items() if isinstance(value, Topology)}
     if not found:
@@ -50,3 +62,27 @@ def load_topology(
             f"Topology {topology.name!r} has no spout: add one with topology.spout(NAME, SPOUT)."
         )
     return topology
+
+
+def _run_file(file: Path, root: Path) -> ModuleType:
+    # The project's own folder is never a package, as it has another name on a worker.
+    packages = list(takewhile(lambda folder: folder != root and _is_package(folder), file.parents))
+    first = dict.fromkeys(str(each) for each in (file.parents[len(packages)], root, root / "src"))
+    sys.path[:] = [*filter(os.path.isdir, first), *(entry for entry in sys.path if entry not in first)]
+
+    # Under its own name, so that pickle and multiprocessing find what it defines.
+    package, name = ".".join(folder.name for folder in reversed(packages)), file.stem
+    if package:
+        __import__(package)
+        name = f"{package}.{name}"
+    elif name in sys.stdlib_module_names or name == "pyshell":
+        name = f"{name}_topology"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__, module.__package__ = str(file), package
+    loader = SourceFileLoader(name, str(file))
+    exec(loader.source_to_code(file.read_bytes(), str(file)), vars(module))
+    return module
+
+
+def _is_package(folder: Path) -> bool:
+    return folder.name.isidentifier() and (folder / "__init__.py").is_file()

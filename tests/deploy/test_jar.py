@@ -175,3 +175,22 @@ def test_a_failed_build_says_why_and_changes_no_file(tmp_path, files, options, m
     assert message in result.stderr
     assert "Traceback" not in result.stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("package", ["shop", "src/shop"])
+def test_a_topology_in_a_package_imports_as_its_other_modules_do(tmp_path, package):
+    write_wheel(tmp_path / "wheels", "bundled")
+    imports = "import bundled, shop.text\nfrom .text import shout\n"
+    answer = "def answer(x): return [shout(x), bundled.NAME, __name__]"
+    files = {
+        "requirements.txt": "-f ../wheels\nbundled",
+        f"{package}/__init__.py": "",
+        f"{package}/text.py": "shout = str.upper",
+        f"{package}/bundled.py": "NAME = 'a namesake'",
+        f"{package}/shop.py": imports + answer + TOPOLOGY,
+    }
+    root = write_files(tmp_path / "我的 项目", files)
+    result = pyshell("jar", f"{package}/shop.py", "--stock-hosts", "--python-version", THIS_VERSION, cwd=root)
+    assert result.returncode == 0, result.stderr
+    frames, stderr = one_tuple_through(unpacked(root / "small.jar"), "pyshell_launcher.py", "hi")
+    assert emitted(frames) == [[["HI", "bundled", "shop.shop"]]], stderr

@@ -4,6 +4,7 @@ import pytest
 
 from pyshell import UsageError
 from pyshell.topology import load_topology
+from pyshell.topology.loader import project_root
 from tests.support.projects import write_files
 
 SMALL = "import sys\nfrom pyshell import *\n{0} = Topology({1})\n{0}.spout('s', Spout())\n"
@@ -55,3 +56,18 @@ def test_of_several_topologies_the_one_called_topology_is_used(tmp_path):
 def test_a_file_without_one_whole_topology_is_refused(tmp_path, source, message):
     with pytest.raises(UsageError, match=message):
         load(tmp_path, source)
+
+
+@pytest.mark.parametrize(
+    ("others", "file", "root"),
+    [
+        (["pyproject.toml", "a/__init__.py", "a/b/__init__.py"], "a/b/flow.py", "."),
+        (["requirements.txt", "src/a/__init__.py"], "src/a/flow.py", "."),
+        (["pyproject.toml", "a/__init__.py", "a/requirements.txt"], "a/flow.py", "a"),
+        (["pyproject.toml"], "a/flow.py", "a"),
+        (["a/__init__.py"], "a/flow.py", "a"),
+    ],
+)
+def test_the_project_reaches_above_the_files_folder_only_around_a_package(tmp_path, others, file, root):
+    write_files(tmp_path, dict.fromkeys([*others, file], ""))
+    assert project_root(tmp_path / file, None) == tmp_path / root
