@@ -12,6 +12,11 @@ class Verbs(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if error.ctx and any(parameter.name == "args" for parameter in error.ctx.command.params):
+                hint = "Options for the topology file go after `--`."
+                raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from None
+            raise
         except PyshellError as error:
             raise click.ClickException(plain(str(error))) from None
 

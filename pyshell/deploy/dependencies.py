@@ -63,7 +63,8 @@ def install(requirements: Path | None, target: Target, folder: Path, prefer_cach
     advice = (
         "\nWorkers build nothing, so each dependency needs a wheel: choose a version that has one, "
         "build one and name its folder with --find-links in the requirements, "
-        "or state the workers' own --python-version and --platform."
+        "or state the workers' own --python-version and --platform. "
+        "The project's own code is in the jar already, and needs no `-e .`."
     )
     raise PyshellError(
         f"Cannot install the dependencies for {target.description}. uv says:\n{result.stderr.strip()}"

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pyshell import jvm
@@ -45,6 +45,8 @@ def build_jar(
         raise UsageError(f"Cannot write {output}: name a file in a folder that exists.")
     if output.exists() and output.stat().st_size and not zipfile.is_zipfile(output):
         raise UsageError(f"{output} exists and is not a jar: name another file.")
+    if output.resolve() in map(Path.resolve, options.include_jars):
+        raise UsageError(f"{output} is also an included jar, which would be lost: name another file with -o.")
     project = jar_project_files(file, options) if project is None else project
     project = {name: path for name, path in project.items() if path != output.resolve()}
     launch = {"topology": _name_in_project(file, options), "args": list(args), "links": dict(links or {})}
@@ -60,7 +62,19 @@ def build_jar(
                 hosts = {name: data for name, data in hosts.items() if "jackson" not in name}
             contents.add("Java hosts", ["SpoutHost", "BoltHost"], hosts)
         _write(contents.files, output, zipfile.ZIP_STORED if options.local else zipfile.ZIP_DEFLATED)
+    if not options.local:
+        contents.parts[0].warnings.extend(_stranded_files(args, project))
     return contents.parts
+
+
+def _stranded_files(args: Sequence[str], project: Mapping[str, Path]) -> Iterator[str]:
+    """A warning for each relative path in ARGS that serves a local run, and leads nowhere on a worker."""
+    for path in dict.fromkeys(path for arg in args for path in (arg, arg.partition("=")[2])):
+        if not os.path.isabs(path) and os.path.isfile(path) and os.path.normpath(path) not in project:
+            yield (
+                f"the workers will find no {path}: "
+                "put the file in the project, and give its path from the project's folder."
+            )
 
 
 def _name_in_project(file: Path, options: BuildOptions) -> str:

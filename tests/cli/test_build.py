@@ -63,3 +63,27 @@ def test_a_build_warns_of_an_import_that_only_this_machine_has(tmp_path):
     assert result.returncode == 0
     assert result.stderr.startswith("Warning: helper.py imports yaml, which is not in the jar")
     assert len(result.stderr.splitlines()) == 1
+
+
+def test_a_build_warns_of_a_file_in_args_that_the_workers_will_not_find(tmp_path):
+    write_files(tmp_path, {"p/topology.py": TOPOLOGY, "p/packed.txt": "", "packed.txt": "", "book.txt": ""})
+    args = ["--in=book.txt", "./packed.txt", "word"]
+    result = pyshell("jar", "p/topology.py", *QUICK, "--", *args, cwd=tmp_path)
+    (warning,) = result.stderr.splitlines()
+    assert result.returncode == 0
+    assert warning.startswith("Warning: the workers will find no book.txt")
+
+
+def test_an_included_jar_is_not_written_over(tmp_path):
+    theirs = write_wheel(tmp_path, "java").rename(tmp_path / "small.jar")
+    before = theirs.read_bytes()
+    write_files(tmp_path, {"topology.py": TOPOLOGY})
+    result = pyshell("jar", "topology.py", *QUICK, "--include-jar", theirs, cwd=tmp_path)
+    assert (result.returncode, theirs.read_bytes()) == (1, before)
+    assert "also an included jar" in result.stderr
+
+
+def test_an_option_meant_for_the_topology_file_is_pointed_past_the_dashes(tmp_path):
+    result = pyshell("jar", "topology.py", "--top", "3", cwd=tmp_path)
+    assert result.returncode == 2
+    assert "go after `--`" in result.stderr
