@@ -51,12 +51,15 @@ class CountWindows:
             self._close_next()
 
     def evict(self, tup: Tuple) -> None:
-        """Makes the input leave now, after at least one window."""
+        """Makes the input leave now, after at least one window. Only failed inputs are older."""
         while tup in self._held:
             if self._unseen == len(self._held):
                 self._close_next()
             else:
-                self._leave([self._held.popleft()])
+                oldest = self._held.popleft()
+                self._leave([oldest])
+                if oldest is tup:  # Spares a search through all that stay.
+                    return
 
     def _close_next(self) -> None:
         held, self._unseen = self._held, 0

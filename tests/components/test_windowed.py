@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyshell import Stream, UsageError, WindowedBolt
+from pyshell import Stream, Tuple, UsageError, WindowedBolt
 from pyshell.testing import BoltHarness
 
 FIELDS = ["name", "time"]
@@ -226,3 +226,12 @@ def test_a_window_that_may_starve_or_time_out_is_warned_of():
     assert not warnings(bolt)
     bolt.feed(["b", 0])
     assert "raise topology.max.spout.pending" in warnings(bolt)
+
+
+def test_inputs_leave_an_idle_sliding_window_without_a_search_through_the_rest(monkeypatch):
+    bolt, comparisons = start(window_count=400, slide=200), []
+    for name in range(200):
+        bolt.feed([name, 0])
+    monkeypatch.setattr(Tuple, "__eq__", lambda one, other: comparisons.append(1) or one is other)
+    bolt.advance(15)
+    assert len(comparisons) <= 200 == len(bolt.acked)
