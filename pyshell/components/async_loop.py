@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyshell.components.bolt_loop import CURRENT, BoltLoop
 from pyshell.components.holding import check_positive, time_allowed
+from pyshell.components.hooks import check_hooks
 from pyshell.errors import UsageError
 from pyshell.protocol.tuples import TICK_STREAM, Tuple
 from pyshell.runtime.session import Session
@@ -41,6 +42,7 @@ class AsyncLoop(BoltLoop):
 
     def start(self) -> None:
         bolt, handshake = self.bolt, self.session.handshake
+        check_hooks(bolt, awaited=True)
         self._thread.start()
         self._call_and_wait(bolt.initialize, handshake.conf, handshake.context)
         if not isinstance(bolt.concurrency, int) or bolt.concurrency < 1:

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 from ujson import dumps
 
 from pyshell.components.component import ComponentLoop
+from pyshell.components.hooks import as_exception, check_result
 from pyshell.components.metrics import Counter
 from pyshell.errors import FailTuple, UsageError
 from pyshell.protocol.frames import END, SYNC, frame, unexpected
@@ -123,9 +124,10 @@ class BoltLoop(ComponentLoop):
             else:
                 set_current(())
             try:
-                process(tup)
-            except Exception as error:
-                self.on_exception(error, [tup])
+                if (result := process(tup)) is not None:
+                    check_result(result)
+            except BaseException as error:
+                self.on_exception(as_exception(error), [tup])
                 continue
             finally:
                 if session.stopping:  # The handler may have swallowed Shutdown, with its work unfinished.
@@ -170,8 +172,8 @@ class BoltLoop(ComponentLoop):
         CURRENT.set((tick.id,) if self.bolt.auto_anchor else ())
         try:
             self.bolt.process_tick(tick)
-        except Exception as error:
-            self.on_exception(error, [tick])
+        except BaseException as error:
+            self.on_exception(as_exception(error), [tick])
         self.settle(tick, "ack")
         self.ticks += 1
 

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from pyshell.components.log_settings import apply_log_settings
+from pyshell.components.hooks import as_exception, check_hooks
 from pyshell.components.metrics import Counter, Gauge, MetricT, Registry, Timer
 from pyshell.components.raw import send_raw
 from pyshell.components.streams import Stream, declared_streams
@@ -23,8 +23,6 @@ from pyshell.runtime.process import serve
 from pyshell.runtime.session import Loop, Session
 
 SHELL_METRICS_KEY = "pyshell.shell.metrics"
-HOOKS = ("initialize", "close", "next_tuple", "process", "process_tick", "process_batch", "process_window")
-CO_COROUTINE = 0x80  # As in `inspect`, which is slow to import.
 
 
 class _NotRunning:
@@ -154,7 +152,6 @@ class Component:
         for name, value in provided.items():
             if not hasattr(self, name):  # An attribute of the user's keeps its value.
                 setattr(self, name, value)
-        apply_log_settings(session.handshake)
         self._storm = self._make_loop(session)
         return self._storm
 
@@ -193,12 +190,7 @@ class ComponentLoop(Loop):
         return {**super().status(), "metrics": self.metrics.summary()}
 
     def start(self) -> None:
-        for name in HOOKS:  # A coroutine that nobody awaits would be acked as if it had run.
-            code = getattr(getattr(self.component, name, None), "__code__", None)
-            if code is not None and code.co_flags & CO_COROUTINE:
-                raise UsageError(
-                    f"{type(self.component).__name__}.{name} is `async def`, which only an AsyncBolt awaits."
-                )
+        check_hooks(self.component, awaited=False)
         self.component.initialize(self.session.handshake.conf, self.session.handshake.context)
 
     def stop(self) -> None:
@@ -207,12 +199,17 @@ class ComponentLoop(Loop):
     def call(self, handler: Callable[..., object], *arguments: object) -> None:
         try:
             handler(*arguments)
-        except Exception as error:
-            self.survive(error)
+        except BaseException as error:
+            self.survive(as_exception(error))
+
+    def is_fatal(self, error: Exception) -> bool:
+        return (
+            self.session.reraise or self.component.exit_on_exception or isinstance(error, StormWentAwayError)
+        )
 
     def survive(self, error: Exception, subject: object = None) -> None:
         """Reports a handler's exception, unless it is to end the process."""
-        if self.session.reraise or self.component.exit_on_exception or isinstance(error, StormWentAwayError):
+        if self.is_fatal(error):
             raise error
         self.report(error, subject)
 

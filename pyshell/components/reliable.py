@@ -24,8 +24,9 @@ from pyshell.protocol.routes import Route
 from pyshell.runtime.session import Session
 
 MIN_PENDING_KEY = "pyshell.min.pending"
-# How far another thread may emit ahead of the window.
+# How far a source may run ahead of the window.
 READ_AHEAD = 1000
+READ_AHEAD_BYTES = 64 * 2**20
 
 
 class ReliableSpout(Spout):
@@ -77,6 +78,7 @@ class ReliableLoop(SpoutLoop):
         self._backing_off: list[tuple[float, int, Message]] = []
         self._numbers = itertools.count(1)
         self._room = threading.Event()
+        self._newest_bytes = 0
         self._clock = session.clock
         self._timeout = session.handshake.message_timeout
         self._apply_settings()
@@ -107,21 +109,33 @@ class ReliableLoop(SpoutLoop):
         return [*self.in_flight.values(), *self.waiting, *(entry[2] for entry in self._backing_off)]
 
     def has_room(self) -> bool:
-        return self.cached < self.spout.max_pending and len(self.waiting) < READ_AHEAD
+        waiting = len(self.waiting)
+        ahead = waiting >= READ_AHEAD or waiting * self._newest_bytes >= READ_AHEAD_BYTES
+        return self.cached < self.spout.max_pending and not ahead
+
+    def must_wait(self) -> bool:
+        """Whether the calling thread's emit waits. A handler may be waiting for that thread in turn."""
+        return self.cached >= self.spout.max_pending
 
     def emit(
         self, route: Route, encoded: str, tup_id: Hashable | None, need_task_ids: bool
     ) -> list[int] | None:
         in_turn = threading.get_ident() == self.session.loop_thread
-        while not in_turn and not self.has_room():
+        while not in_turn and self.must_wait():
             self._room.clear()
-            if not self.has_room():
+            if self.must_wait():
                 self._room.wait()
+        if self.failing and in_turn and tup_id == self.failing[0].id:
+            self.session.reporter.warn_once(
+                f"{type(self.spout).__name__}.fail emits the message again, but a ReliableSpout replays it "
+                "already, so every fail doubles it: take that emit out."
+            )
         message = Message(next(self._numbers) if tup_id is None else tup_id, route, encoded, self._clock)
         self.cached += 1
         if need_task_ids or (in_turn and not self.waiting and len(self.in_flight) < self.window.size):
             return self._attempt(message, message._born, need_task_ids)
         self.waiting.append(message)
+        self._newest_bytes = len(encoded)
         return None
 
     def _attempt(self, message: Message, now: float, need_task_ids: bool = False) -> list[int] | None:
@@ -198,9 +212,7 @@ class ReliableLoop(SpoutLoop):
         text = f"Gave up on message {message.id!r} after {message.attempts} attempt(s). Values: {values!r}"
         if route:
             text += f" (the stream {route.stream!r} has no subscriber, or other fields)"
-        # This is the only record of the values, so the throttle must not swallow it.
-        if not self.session.reporter.error(text):
-            self.session.reporter.log(text, "error")
+        self.session.reporter.error(text, only_record=True)
         self.spout._released(message, False)
 
     def status(self) -> dict[str, Any]:

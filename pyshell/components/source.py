@@ -41,6 +41,7 @@ class SourceLoop(ReliableLoop):
         self.reader = threading.Thread(target=self._read_source, name="pyshell-source", daemon=True)
         self._ended = False
         self._failure: BaseException | None = None
+        self._failed_at = 0.0
 
     @property
     def finished(self) -> bool:
@@ -50,6 +51,9 @@ class SourceLoop(ReliableLoop):
         super().start()
         self.reader.start()
 
+    def must_wait(self) -> bool:
+        return not self.has_room() if threading.get_ident() == self.reader.ident else super().must_wait()
+
     def _read_source(self) -> None:
         emit = self.spout.emit
         try:
@@ -57,16 +61,22 @@ class SourceLoop(ReliableLoop):
                 try:
                     emit(values)
                 except UsageError as error:  # One bad row must not end the source.
-                    self.survive(error, values)
+                    if self.is_fatal(error):
+                        raise
+                    text = (
+                        f"{type(self.spout).__name__}.source yielded {values!r}, which is left out. {error}"
+                    )
+                    self.session.reporter.error(text, only_record=True)
             self._ended = True
         except BaseException as error:
-            self._failure = error
+            self._failed_at, self._failure = self._clock(), error
 
     def on_next(self) -> None:
         failure = self._failure
         super().on_next()
         # A generator cannot go on after an exception, and a spout that has gone quiet would hide it.
-        if failure is not None and not self.waiting:
+        # What it yielded before gets one timeout to settle.
+        if failure is not None and (not self.cached or self._clock() - self._failed_at > self._timeout):
             raise failure
 
     def status(self) -> dict[str, Any]:

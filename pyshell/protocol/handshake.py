@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyshell.errors import UsageError
 from pyshell.protocol.frames import unexpected
 
 
@@ -48,7 +49,10 @@ class Handshake:
 
     def number(self, key: str, default: float) -> float:
         value = self.conf.get(key)
-        return default if value is None else float(value)
+        try:
+            return default if value is None else float(value)
+        except (TypeError, ValueError):
+            raise UsageError(f"{key} must be a number, not {value!r}.") from None
 
     @property
     def message_timeout(self) -> float:

@@ -59,6 +59,8 @@ class Inbox:
         self._backlog = Backlog()
         self._replies: deque[list[list[int]]] = deque()
         self._reading = False
+        # The threads that wait for task ids.
+        self.awaited_by: set[int] = set()
         self._changed = threading.Condition()
 
     def receive(self, timeout: float | None = None) -> list[Any]:
@@ -86,8 +88,10 @@ class Inbox:
     def await_reply(self, outbox: Outbox, slot: list[list[int]]) -> list[int]:
         outbox.flush()
         with self._changed:
+            self.awaited_by.add(threading.get_ident())
             while not slot:
                 self._read_or_wait(None)
+            self.awaited_by.remove(threading.get_ident())
         return slot[0]
 
     def _read_or_wait(self, timeout: float | None) -> None:

@@ -29,7 +29,7 @@ class Outbox:
         self.writing = False
         self._write = write
         self._lock = threading.RLock()
-        self._broken = False
+        self._broken = ""
         self._dozing = False
         self._alarm = threading.Event()
 
@@ -57,7 +57,7 @@ class Outbox:
             if self._broken:
                 frames.clear()
                 self.needs_attention = True
-                raise StormWentAwayError("Storm no longer reads this component's output.")
+                raise StormWentAwayError(self._broken)
             # `writing` is set here only if a finaliser or a signal handler logs in the middle of a write.
             if self.writing or not frames:
                 return
@@ -69,10 +69,15 @@ class Outbox:
                 self._write(data)
                 self.writes += 1
             except BaseException:
-                self._broken = self.needs_attention = True
+                self._broken, self.needs_attention = "Storm no longer reads this component's output.", True
                 raise
             finally:
                 self.writing = False
+
+    def break_off(self, reason: str) -> None:
+        """For a forked child, in which the lock's owner may not exist."""
+        self._lock = threading.RLock()
+        self._broken, self.needs_attention = reason, True
 
     def flush_in_background(self) -> None:
         """Writes what a slow handler or another thread left behind. Dozes while nothing is sent."""

@@ -139,4 +139,4 @@ def _handshake_is_waiting() -> bool:
         ctypes.CDLL(None).tee(0, entry, READ_BYTES, os.SPLICE_F_NONBLOCK)
         os.close(entry)
         waiting = copy.read()
-    return waiting.startswith(b"{") and all(key in waiting for key in (b'"pidDir"', b'"conf"', b"}\nend\n"))
+    return waiting.startswith(b"{") and b'"pidDir":' in waiting

@@ -6,7 +6,6 @@ import faulthandler
 import itertools
 import logging
 import os
-import signal
 import sys
 import threading
 import time
@@ -17,14 +16,14 @@ from typing import NoReturn, Protocol
 from pyshell.errors import ProtocolError, StormWentAwayError
 from pyshell.protocol.frames import frame, shorten
 from pyshell.protocol.handshake import Handshake
+from pyshell.runtime.ending import Ending
 from pyshell.runtime.inbox import Inbox
+from pyshell.runtime.log_settings import apply_log_settings
 from pyshell.runtime.outbox import Outbox
 from pyshell.runtime.pipes import Pipes, redirect_output, take_over
 from pyshell.runtime.reporter import PERIOD, StormHandler, describe
 from pyshell.runtime.session import Loop, Session, Shutdown
 from pyshell.runtime.watchdog import INTERVAL, Watchdog
-
-SHORTEST_GRACE = 3.0
 
 
 class Servable(Protocol):
@@ -56,9 +55,13 @@ class Process:
         self._pid = os.getpid()
         self._loop: Loop | None = None
         self._dump_to = pipes.stderr
-        self._deadline_lock = threading.RLock()
-        self._deadline_set = False
-        self._log_handler = StormHandler(session.reporter)
+        if path := os.environ.pop("PYSHELL_MONITOR", None):
+            from pyshell.runtime.monitor import Monitor  # Keeps `socket` off a cluster's start-up.
+
+            monitor = Monitor(path)
+            session.reporter.mirror = monitor.send
+            self._dump_to = monitor.fileno()
+        self._ending = Ending(pipes, session, self._dump_to)
 
     def run(self, load: Callable[[str], Servable]) -> int:
         session = self._session
@@ -74,36 +77,25 @@ class Process:
                     loop.step()
             finally:
                 session.stopping = True
-        except (Shutdown, StormWentAwayError):
-            pass
         except BaseException as error:
             if os.getpid() != self._pid:
                 self._leave_forked_child(error)
-            status = 1
-            self._report_crash(str(error) if isinstance(error, ProtocolError) else describe(error))
+            if not isinstance(error, Shutdown | StormWentAwayError):
+                status = 1
+                self._report_crash(str(error) if isinstance(error, ProtocolError) else describe(error))
         return self._shut_down() or status
 
     def _set_up(self) -> None:
         session = self._session
-        # A group of our own lets us end the user's child processes with us.
-        with suppress(PermissionError):
-            os.setpgid(0, 0)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._on_signal)
         os.register_at_fork(after_in_child=self._after_fork)
-        if path := os.environ.pop("PYSHELL_MONITOR", None):
-            from pyshell.runtime.monitor import Monitor  # Keeps `socket` off a cluster's start-up.
-
-            monitor = Monitor(path)
-            session.reporter.mirror = monitor.send
-            self._dump_to = monitor.fileno()
-        elif "stderr" in session.handshake.features:
+        if "stderr" in session.handshake.features and self._dump_to == self._pipes.stderr:
             # This host drains stderr, and there a crash's last words outlive us.
             redirect_output(self._pipes.stderr)
         self._announce(None)
         faulthandler.enable(self._dump_to)
         self._pipes.capture.forward_to(session.reporter.output)
-        self._route_logging()
+        logging.getLogger().addHandler(StormHandler(session.reporter))
+        apply_log_settings(session.handshake)
         watchdog = Watchdog(session, self._dump_to, self._on_stall)
         threading.Thread(target=session.outbox.flush_in_background, name="pyshell-flush", daemon=True).start()
         threading.Thread(target=self._watch, args=(watchdog,), name="pyshell-watchdog", daemon=True).start()
@@ -118,23 +110,14 @@ class Process:
             kind=loop and loop.kind,
         )
 
-    def _route_logging(self) -> None:
-        conf, root = self._session.handshake.conf, logging.getLogger()
-        root.addHandler(self._log_handler)
-        if level := conf.get("pyshell.log.level"):
-            root.setLevel(str(level).upper())
-        elif root.level == logging.WARNING:
-            root.setLevel(logging.DEBUG if conf.get("topology.debug") else logging.INFO)
-
     def _watch(self, watchdog: Watchdog) -> None:
         session = self._session
         for tick in itertools.count(1):
-            with self._deadline_lock:  # faulthandler has one timer, and the deadline needs it.
-                if self._deadline_set:
+            self._ending.check()
+            with self._ending.timer_lock:
+                if self._ending.begun:
                     return
                 watchdog.check()
-            if watchdog.seconds_without_progress() > 1 and self._pipes.hung_up():
-                signal.pthread_kill(session.loop_thread, signal.SIGTERM)
             if tick * INTERVAL % PERIOD == 0:
                 session.reporter.summarise()
             if tick * INTERVAL % 1 == 0 and self._loop is not None:
@@ -146,28 +129,14 @@ class Process:
         if self._loop is not None:
             self._session.reporter.mirror("status", busy=self._session.busy, **self._loop.status())
 
-    def _on_signal(self, number: int, stack: object) -> None:
-        if not self._session.stopping:
-            self._session.stopping = True
-            self._set_deadline()
-            raise Shutdown
-
     def _on_stall(self, report: str) -> None:
         self._report_crash(report)
-        self._end_children()
+        self._ending.end_children()
         os._exit(1)
-
-    def _set_deadline(self) -> None:
-        """From here on the process ends in time, with every thread's stack, whatever the user's code does."""
-        with self._deadline_lock:
-            if not self._deadline_set:
-                self._deadline_set = True
-                grace = self._session.handshake.number("supervisor.worker.shutdown.sleep.secs", 0)
-                faulthandler.dump_traceback_later(max(grace, SHORTEST_GRACE), exit=True, file=self._dump_to)
 
     def _report_crash(self, text: str) -> None:
         session = self._session
-        self._set_deadline()
+        self._ending.begin()
         self._pipes.capture.drain()
         session.reporter.mirror("crash", text=text)
         with suppress(StormWentAwayError, ProtocolError, OSError):
@@ -182,7 +151,7 @@ class Process:
 
     def _shut_down(self) -> int:
         session = self._session
-        self._set_deadline()
+        self._ending.begin()
         # The host's stderr may be closed by now, and a `print` must not cut `close()` short.
         redirect_output(self._pipes.capture.entry)
         status = 0
@@ -195,7 +164,7 @@ class Process:
         except Exception as error:
             status = 1
             self._report_crash(describe(error))
-        self._end_children()
+        self._ending.end_children()
         self._pipes.capture.drain()
         session.reporter.summarise()
         self._report_status()
@@ -204,18 +173,9 @@ class Process:
             session.outbox.flush()
         return status
 
-    def _end_children(self) -> None:
-        self._session.stopping = True  # So that our own handler ignores the signal.
-        with suppress(OSError):
-            os.killpg(self._pid, signal.SIGTERM)
-
     def _after_fork(self) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        root = logging.getLogger()
-        if self._log_handler in root.handlers:
-            root.removeHandler(self._log_handler)
-            root.addHandler(logging.StreamHandler())
+        self._session.outbox.break_off("A forked child cannot reach Storm: return the value to its parent.")
+        self._session.reporter.mirror = lambda event, text="", **fields: print(text, file=sys.stderr)
 
     @staticmethod
     def _leave_forked_child(error: BaseException) -> NoReturn:

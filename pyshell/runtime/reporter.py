@@ -64,15 +64,14 @@ class Reporter:
             self._warned.add(text)
             self.log(text, "warn")
 
-    def error(self, text: str, cause: BaseException | None = None) -> bool:
-        """Reports to Storm's errors, unless there is a flood; says whether it did."""
-        if not self._throttles["errors"].allows():
-            return False
-        if cause is not None:
-            text = f"{text}\n{describe(cause)}"
-        self.mirror("error", text=text)
-        self._send(frame(command="error", msg=shorten(text)))
-        return True
+    def error(self, text: str, cause: BaseException | None = None, *, only_record: bool = False) -> None:
+        """Reports to Storm's errors, unless there is a flood. The only record of some data is logged then."""
+        if self._throttles["errors"].allows():
+            text = text if cause is None else f"{text}\n{describe(cause)}"
+            self.mirror("error", text=text)
+            self._send(frame(command="error", msg=shorten(text)))
+        elif only_record:
+            self.log(text, "error")
 
     def summarise(self) -> None:
         """Says how much the throttles held back. Never waits."""

@@ -33,14 +33,12 @@ class Watchdog:
         self._progress = self._writes = -1
         self._progress_at = self._written_at = session.clock()
 
-    def seconds_without_progress(self) -> float:
-        return self._session.clock() - self._progress_at
-
     def check(self) -> None:
         session, outbox, now = self._session, self._session.outbox, self._session.clock()
         faulthandler.dump_traceback_later(0.8 * self._heartbeat_timeout, file=self._dump_to)
         held_up_by_host = outbox.writing and outbox.writes == self._writes
-        if not session.busy or session.progress != self._progress or held_up_by_host:
+        awaits_task_ids = session.loop_thread in session.inbox.awaited_by
+        if not session.busy or session.progress != self._progress or held_up_by_host or awaits_task_ids:
             self._progress, self._progress_at = session.progress, now
         if not session.busy or outbox.writes != self._writes or held_up_by_host:
             self._writes, self._written_at = outbox.writes, now

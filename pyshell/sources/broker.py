@@ -13,6 +13,7 @@ import threading
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Hashable, Sequence
+from inspect import iscoroutinefunction, isgeneratorfunction
 from typing import Any
 
 from pyshell.components.message import Message
@@ -81,8 +82,18 @@ class BrokerLoop(ReliableLoop):
     def start(self) -> None:
         super().start()
         self._route = self.routes[None, None]
+        self._check_decode()
         self.prepare()
         self._client_thread.start()
+
+    def _check_decode(self) -> None:
+        """A `decode` that can never succeed would give up on all that the broker has."""
+        name, decode, fields = type(self.spout).__name__, self.spout.decode, self._route.fields
+        if iscoroutinefunction(decode) or isgeneratorfunction(decode):
+            raise UsageError(f"{name}.decode must return its values, with no `async` or `yield`.")
+        is_ours = getattr(decode, "__module__", "").startswith("pyshell.sources.")
+        if is_ours and fields is not None and len(fields) != 1:
+            raise UsageError(f"{name} has {len(fields)} fields, so it must define decode(self, record).")
 
     def stop(self) -> None:
         self.closing.set()
@@ -136,9 +147,7 @@ class BrokerLoop(ReliableLoop):
             text = (
                 f"{type(self.spout).__name__} gives up on what it cannot decode ({error!r:.200}): {record!r}"
             )
-            # This may be the only trace of the record, so the throttle must not swallow it.
-            if not self.session.reporter.error(text, error):
-                self.session.reporter.log(text, "error")
+            self.session.reporter.error(text, error, only_record=True)
             self.give_ups += 1
             self.settle(lease, number, False)
             return

@@ -16,6 +16,7 @@ from pyshell.components import Component, Stream, declared_streams
 from pyshell.errors import UsageError
 from pyshell.protocol.handshake import Handshake
 from pyshell.runtime.inbox import Inbox
+from pyshell.runtime.log_settings import apply_log_settings
 from pyshell.runtime.outbox import Outbox
 from pyshell.runtime.reporter import StormHandler
 from pyshell.runtime.session import Session
@@ -197,11 +198,9 @@ class Harness(Generic[ComponentT]):
         )
         self._session = session
         self._log_handlers: list[logging.Handler] = [StormHandler(session.reporter)]
-        level = logging.DEBUG if session.handshake.conf["topology.debug"] else logging.INFO
-        self._log_level: int | str = (
-            str(session.handshake.conf.get("pyshell.log.level") or "").upper() or level
-        )
+        self._log_level = logging.WARNING
         with self._running():
+            apply_log_settings(session.handshake)
             self._loop = component._attach(session)
             self._loop.start()
             wait_for_idle_threads(self._other_threads)

@@ -1,4 +1,5 @@
 import heapq
+import threading
 import uuid
 
 import pytest
@@ -134,11 +135,42 @@ def test_a_bad_row_is_reported_and_the_source_goes_on():
         outputs = ["x"]
 
         def source(self):
-            yield from ([1], [b"raw"], [3])
+            yield from ([1], *([b"raw %d" % number] for number in range(20)), [3])
 
     spout = SpoutHarness(Rows(), reraise=False)
     spout.drain()
-    assert spout.values() == [[1], [3]] and "b'raw'" in spout.errors[0]
+    reports = " ".join([*spout.errors, *(text for _, text in spout.logs)])
+    assert spout.values() == [[1], [3]] and all(f"b'raw {number}'" in reports for number in range(20))
+
+
+def test_a_source_reads_fewer_large_rows_ahead():
+    class Large(SourceSpout):
+        outputs = ["x"]
+
+        def source(self):
+            while True:
+                yield ["x" * 2**23]
+
+    assert len(SpoutHarness(Large()).component.unacked_tuples) == 8
+
+
+def test_a_handler_can_wait_for_threads_that_emit():
+    class Pooled(Quiet):
+        def activate(self):
+            worker = threading.Thread(
+                target=lambda: [self.emit([number]) for number in range(1500)], daemon=True
+            )
+            worker.start()
+            worker.join(20)
+            assert not worker.is_alive()
+
+    assert len(SpoutHarness(Pooled()).drain()) == 1500
+
+
+def test_replaying_by_hand_as_well_is_warned_of():
+    spout = with_one_message(fail=lambda tup_id: spout.component.emit(["value"], tup_id=tup_id))
+    spout.fail(*spout.pending)
+    assert "every fail doubles it" in spout.logs[0][1]
 
 
 def test_a_fail_that_is_probably_a_timeout_says_so():

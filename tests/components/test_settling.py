@@ -1,5 +1,6 @@
 """Each input is settled once, and no emit can halt a worker."""
 
+import asyncio
 import contextvars
 import threading
 
@@ -125,3 +126,37 @@ def test_a_late_emit_from_a_copied_context_keeps_its_own_input():
 def test_an_emit_before_the_start_says_what_to_do():
     with pytest.raises(UsageError, match="not running yet"):
         Bolt().emit([1])
+
+
+def test_an_ack_from_another_thread_cannot_slip_between_the_check_and_the_emit(mocker):
+    bolt = running(lambda self, tup: None, auto_ack=False)
+    tup, loop = bolt.feed([1]), bolt.component._storm
+    acker, queue_emit = threading.Thread(target=bolt.component.ack, args=[tup]), loop.queue_emit
+    mocker.patch.object(
+        loop, "queue_emit", lambda *args: (acker.start(), acker.join(0.2), queue_emit(*args))[2]
+    )
+    bolt.component.emit([1], anchors=[tup])
+    acker.join()
+    assert (bolt.values(), bolt.acked) == ([[1]], [tup])
+
+
+def yields(self, tup):
+    yield [1]
+
+
+def test_a_process_that_yields_is_refused_at_the_start():
+    with pytest.raises(UsageError, match="It.process uses `yield`"):
+        running(yields)
+
+
+def test_a_decorated_process_that_never_runs_fails_its_input():
+    bolt = running(lambda self, tup: yields(self, tup), {"reraise": False})
+    assert [bolt.feed([1])] == bolt.failed and "nothing runs" in bolt.errors[0]
+
+
+def test_a_cancellation_fails_its_tuple_alone():
+    def process(self, tup):
+        raise asyncio.CancelledError
+
+    bolt = running(process, {"reraise": False})
+    assert [bolt.feed([1])] == bolt.failed and "CancelledError" in bolt.errors[0]

@@ -166,13 +166,14 @@ def test_exit_on_exception_fails_the_input_and_ends_the_process(piped):
     assert ["ZeroDivisionError" in report for report in bolt.all("error", "msg")] == [True]
 
 
-def test_a_source_that_raises_ends_the_process_after_its_messages_went_out(piped):
+def test_a_source_that_raises_ends_the_process_once_its_messages_are_settled(piped):
     spout = piped("class It(SourceSpout):\n def source(self):\n  yield [1]\n  raise OSError('disk gone')")
     with pytest.raises(AssertionError, match="no sync"):
         while True:
-            spout.turn("next")
+            for emit in spout.turn("next"):
+                spout.turn("ack" if len(spout.all("emit", "id")) > 1 else "fail", emit["id"])
     assert spout.wait() == 1
-    assert spout.all("emit", "tuple") == [[1]]
+    assert spout.all("emit", "tuple") == [[1], [1]]
     assert "OSError: disk gone" in spout.all("error", "msg")[0]
 
 
@@ -198,3 +199,59 @@ def test_reset_timeout_is_sent_from_inside_process_and_counts_as_progress(piped)
     bolt.send(tuple_frame(1, 0))
     bolt.until("ack")
     assert bolt.all("reset_timeout", "id") == ["1"] * 30
+
+
+@pytest.mark.parametrize("end", ["EOF", "SIGTERM"])
+def test_the_end_comes_even_to_a_handler_that_waits_in_c(piped, end):
+    bolt = piped("""
+        import sqlite3
+        class It(Bolt):
+            def process(self, tup):
+                holder, waiter = sqlite3.connect("db"), sqlite3.connect("db", timeout=600)
+                holder.execute("begin exclusive")
+                self.emit([1])
+                waiter.execute("begin exclusive")
+    """)
+    bolt.send(tuple_frame(1, 0))
+    bolt.until("emit")
+    bolt.process.stdin.close() if end == "EOF" else bolt.process.terminate()
+    bolt.wait()
+    assert bolt.all("ack", "id") == []
+
+
+def test_the_end_of_input_cuts_a_long_backlog_short(piped):
+    bolt = piped(
+        "class It(Bolt):\n def process(self, tup): time.sleep(0.1)\n def close(self): print('closed')"
+    )
+    bolt.send(*(tuple_frame(number, 0) for number in range(500)))
+    bolt.until("ack")
+    assert bolt.finish() == 0
+    assert len(bolt.all("ack", "id")) < 500 and bolt.all("log", "msg") == ["closed"]
+
+
+def test_a_killed_process_takes_its_forked_children_along(piped):
+    bolt = piped("""
+        from concurrent.futures import ProcessPoolExecutor
+        class It(Bolt):
+            def process(self, tup):
+                self.pool = ProcessPoolExecutor(1)
+                self.emit([self.pool.submit(os.getpid).result()])
+    """)
+    bolt.send(tuple_frame(1, 0))
+    (grandchild,) = bolt.until("emit")["tuple"]
+    assert is_running(grandchild)
+    bolt.process.kill()
+    wait_until(lambda: not is_running(grandchild), 10, "the child process to end")
+
+
+def test_waiting_for_task_ids_is_no_stall(piped):
+    bolt = piped(
+        "class It(Bolt):\n def process(self, tup): self.emit([1], need_task_ids=True)",
+        conf={"pyshell.stall.limit.secs": 1},
+    )
+    bolt.send(tuple_frame(1, 0))
+    bolt.until("emit")
+    with pytest.raises(Exception, match="timed out"):
+        bolt.process.wait(2)
+    bolt.send([3])
+    bolt.until("ack")

@@ -38,7 +38,7 @@ def test_every_kind_of_output_goes_to_the_log(piped):
     assert bolt.finish() == 0
     assert bolt.all("emit", "tuple") == [[""]]
     expected = ["at import", "end", r"中文 \ud800", r"descriptor 1 \xff", "descriptor 2", "from C", "child"]
-    assert {*expected, "fork", "no newline"} <= set(bolt.all("log", "msg"))
+    assert {*expected, "pyshell.component.it: fork", "no newline"} <= set(bolt.all("log", "msg"))
 
 
 def test_a_flood_on_stderr_does_not_block_although_the_host_never_reads_it(piped):
@@ -179,3 +179,20 @@ def test_importing_pyshell_leaves_an_ordinary_pipeline_alone():
     script = "import sys, pyshell; print(sys.stdin.read())"
     result = subprocess.run([sys.executable, "-c", script], input=b'{"conf": 1}', capture_output=True)
     assert result.stdout == b'{"conf": 1}\n'
+
+
+def test_an_emit_from_a_forked_child_raises(piped):
+    bolt = piped("""
+        from multiprocessing.context import ForkProcess
+        class It(Bolt):
+            def process(self, tup):
+                child = ForkProcess(target=lambda: (self.log("from the child"), self.emit([1])))
+                child.start()
+                child.join()
+                self.emit([child.exitcode])
+    """)
+    bolt.send(tuple_frame(1, 0))
+    assert bolt.until("emit")["tuple"] == [1]
+    bolt.finish()
+    log = "\n".join(bolt.all("log", "msg"))
+    assert "from the child" in log and "return the value to its parent" in log

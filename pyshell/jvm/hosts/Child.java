@@ -75,12 +75,12 @@ final class Child {
     }
 
     /** Ends the process, gently first: `destroy` also closes the pipes that carry its last output. */
-    int stop() throws InterruptedException {
+    int stop(int graceSeconds) throws InterruptedException {
         output.close();
         if (!process.waitFor(1, TimeUnit.SECONDS)) {
             // On another thread, because closing stdin waits for a write that the child may never read.
             new Thread(process::destroy).start();
-            if (!process.waitFor(3, TimeUnit.SECONDS)) {
+            if (!process.waitFor(graceSeconds, TimeUnit.SECONDS)) {
                 process.destroyForcibly();
             }
         }

@@ -99,7 +99,7 @@ public abstract class Host implements IComponent {
         try {
             Child last = child;
             if (last != null) {
-                last.stop();
+                last.stop(graceSeconds());
             }
         } catch (InterruptedException again) {
             interrupted = true;
@@ -112,6 +112,10 @@ public abstract class Host implements IComponent {
     final int setting(String key, int fallback) {
         Object value = conf.get(key);
         return value == null ? fallback : ((Number) value).intValue();
+    }
+
+    private int graceSeconds() {
+        return Math.max(3, setting("supervisor.worker.shutdown.sleep.secs", 0));
     }
 
     private boolean stopsWithin(long millis) throws InterruptedException {
@@ -158,7 +162,7 @@ public abstract class Host implements IComponent {
         child = current;
         String fault = stopsWithin(0) ? null : converseWith(current);
         onDeath();
-        int status = current.stop();
+        int status = current.stop(graceSeconds());
         if (current.pid != null) {
             // The supervisor would signal whichever process has that pid by then.
             new File(context.getPIDDir(), current.pid.toString()).delete();

@@ -1,4 +1,4 @@
-"""The `pystorm.log.*` settings."""
+"""`pyshell.log.level` and the `pystorm.log.*` settings."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ DEFAULT_FORMAT = "%(asctime)s - %(name)s - %(levelname)s - %(message)s"
 
 def apply_log_settings(handshake: Handshake) -> None:
     conf, root = handshake.conf, logging.getLogger()
-    level = conf.get("pystorm.log.level")
-    if level and not conf.get("pyshell.log.level") and not conf.get("topology.debug"):
+    level = conf.get("pyshell.log.level") or ("debug" if conf.get("topology.debug") else None)
+    if level := level or conf.get("pystorm.log.level"):
         if (name := str(level).lower()) not in LOG_LEVELS:
-            raise UsageError(f"pystorm.log.level is {level!r}; the levels are {', '.join(LOG_LEVELS)}.")
+            raise UsageError(f"The log level is set to {level!r}; the levels are {', '.join(LOG_LEVELS)}.")
         root.setLevel("DEBUG" if name == "trace" else name.upper())
+    elif root.level == logging.WARNING:
+        root.setLevel(logging.INFO)
     if folder := conf.get("pystorm.log.path"):
         from logging.handlers import RotatingFileHandler  # Slow to import and seldom needed.
 
