@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -42,6 +42,8 @@ class BoltHarness(Harness[BoltT]):
     ) -> None:
         if isinstance(inputs, str | Stream):
             raise UsageError(f"inputs must be a list: write [{inputs!r}].")
+        if not isinstance(inputs, Iterable | None):
+            raise UsageError(f"inputs takes the .outputs of {inputs!r}, not the component itself.")
         named = inputs if isinstance(inputs, Mapping) else {"upstream": inputs} if inputs else {}
         sources = {source: declared_streams(SimpleNamespace(outputs=each)) for source, each in named.items()}
         self._bolt_host = BoltHost(
@@ -61,6 +63,10 @@ class BoltHarness(Harness[BoltT]):
             )
         [source] = matches
         fields = tuple(known[source][stream])
+        if not isinstance(values, list | tuple) or len(values) != len(fields):
+            raise UsageError(
+                f"feed takes a list with a value for each of {list(fields)}, not {values!r:.200}."
+            )
         row = named_values(fields, loads(encode_values(values, fields)))
         tup = self._bolt_host.open_input(source, stream, context.tasks(source)[0], row)
         self._send(as_frame(tup))
