@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,8 @@ def start_cluster(
     # A LocalCluster does not apply topology.environment.
     environment = {**os.environ, **(config.get("topology.environment") or {}), "PYSHELL_MONITOR": monitor}
     environment.pop(TAKEN_OVER, None)
+    if sys.flags.utf8_mode:  # Python's answer to a C or missing locale, in which Java opens only ASCII names.
+        environment["LC_ALL"] = "C.UTF-8"
     command = [
         *(jvm.java(), "-XX:-UsePerfData", *(f"-D{key}={value}" for key, value in properties.items())),
         # As on a real worker, Storm's classes come before the jar's.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import selectors
 import signal
 import socket
@@ -17,6 +18,9 @@ from pyshell.deploy.local.observer import Observer
 from pyshell.deploy.local.storm_log import LAUNCHER, StormLog
 from pyshell.deploy.local.tasks import Tasks
 from pyshell.topology import Topology
+
+# A traceback's way to the run's copy of the project, which is gone by the time anyone looks.
+_COPY = re.compile(r'(?<=File ")[^"\n]*/supervisor/stormdist/[^/]+/resources/(_pyshell_lib/[^/]+/)?')
 
 
 @dataclass(eq=False)
@@ -151,7 +155,7 @@ class Watch:
             self._observer.log(process.component, event["level"], event["text"])
         elif event["event"] in ("error", "crash"):
             self._log.expect(event["text"])
-            self._observer.log(process.component, "error", event["text"])
+            self._observer.log(process.component, "error", _COPY.sub("", event["text"]))
             if event["event"] == "crash":
                 process.accounted_for = True
                 self._on_crash(f"{process.component!r} crashed.")

@@ -93,12 +93,15 @@ def test_word_count_equals_counter_on_a_book_named_by_a_relative_path_with_no_ne
     words = ["the", "The", "end", "风暴", "拓扑。", "naïve", "😀", '"q"', "[b]", "\\n", *map(str, range(300))]
     dice = random.Random(1)
     text = "\n".join(" ".join(dice.choices(words, k=dice.randrange(12))) for _ in range(5000))
-    (tmp_path / "BOOK.txt").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    here = tmp_path / "我的 书"
+    here.mkdir()
+    (here / "BOOK.txt").write_text(text, encoding="utf-8-sig", newline="\r\n")
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
         env = {**dict.fromkeys(names, address), "no_proxy": "", "NO_PROXY": ""}
-        result = run_local(WORDCOUNT, "BOOK.txt", "--top", 0, cwd=tmp_path, env=env)
+        env["LC_ALL"] = "C"  # Left in this locale, Java cannot start in such a folder.
+        result = run_local(WORDCOUNT, "BOOK.txt", "--top", 0, cwd=here, env=env)
         proxy.setblocking(False)
         with pytest.raises(BlockingIOError):
             proxy.accept()
@@ -156,7 +159,7 @@ def test_the_death_of_the_jvm_fails_the_run_and_the_components_still_close(tmp_p
 @pytest.mark.parametrize(
     ("fault", "causes"),
     [
-        ("crash", ["Traceback", 'raise KeyError("the last straw")', "'listener' crashed."]),
+        ("crash", ['File "endless.py"', 'raise KeyError("the last straw")', "'listener' crashed."]),
         ("no-class", ["ClassNotFoundException: no.such.Bolt"]),
     ],
 )
