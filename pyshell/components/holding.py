@@ -62,11 +62,16 @@ class HoldingLoop(BoltLoop):
     def check_pending(self, setting: str, needed: int) -> None:
         """Only warns, since one message may become many tuples."""
         handshake = self.session.handshake
-        allowed = handshake.number(MAX_PENDING_KEY, math.inf)
-        if handshake.has_ackers and needed > allowed:
+        allowed, context = handshake.number(MAX_PENDING_KEY, math.inf), handshake.context
+        # The handshake does not say which tasks are spouts, so the senders stand in for them.
+        senders = sum(len(context.tasks(source)) for source in context.get("source->stream->fields", ()))
+        tasks = len(context.tasks())
+        sharing = max(1, tasks / max(1, senders))
+        if handshake.has_ackers and needed * sharing > allowed:
+            each = f" in each of {tasks} tasks" if sharing > 1 else ""
             self.session.reporter.warn_once(
-                f"{type(self.bolt).__name__}.{setting} is {needed}, but a spout task stops at {allowed:g} "
-                f"unacked messages, so it may never be reached: raise {MAX_PENDING_KEY}."
+                f"{type(self.bolt).__name__}.{setting} is {needed}{each}, but a spout task stops at "
+                f"{allowed:g} unacked messages, so it may never be reached: raise {MAX_PENDING_KEY}."
             )
 
 

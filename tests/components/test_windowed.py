@@ -235,3 +235,23 @@ def test_inputs_leave_an_idle_sliding_window_without_a_search_through_the_rest(m
     monkeypatch.setattr(Tuple, "__eq__", lambda one, other: comparisons.append(1) or one is other)
     bolt.advance(15)
     assert len(comparisons) <= 200 == len(bolt.acked)
+
+
+@pytest.mark.parametrize(("tasks", "senders", "starves"), [(2, "a", False), (3, "a", True), (3, "ab", False)])
+def test_tasks_that_together_need_more_than_may_be_pending_are_warned_of(tasks, senders, starves):
+    bolt = BoltHarness(Names(window_count=500), dict.fromkeys(senders, FIELDS), task=(0, tasks))
+    assert ("500 in each of 3 tasks" in warnings(bolt)) == bool(warnings(bolt)) == starves
+
+
+def test_an_override_of_process_keeps_a_time_far_ahead_from_making_the_rest_late():
+    class Wary(Names):
+        def process(self, tup):
+            if tup["time"] < 1000:
+                super().process(tup)
+
+    for kind, windows in ((Names, [["a"]]), (Wary, [["a", "b"]])):
+        bolt = BoltHarness(kind(window_seconds=10, time_field="time"), FIELDS)
+        for values in (["a", 1], ["ahead", 5000], ["b", 2], ["c", 10]):
+            bolt.feed(values)
+        assert [seen for *_, seen in bolt.values()] == windows
+    assert names(bolt.acked) == ["ahead", "a", "b"]
