@@ -28,6 +28,28 @@ def test_a_bad_setting_is_refused_at_the_start_and_shows_no_password(spout, mess
     assert "secret" not in str(refusal.value)
 
 
+async def awaited(self, record):
+    return ["value"]
+
+
+def yielded(self, record):
+    yield ["value"]
+
+
+@pytest.mark.parametrize("base", [KafkaSpout, RabbitSpout])
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"outputs": ["url", "at"]}, "has 2 fields, so it must define decode"),
+        ({"decode": awaited}, "must return its values"),
+        ({"decode": yielded}, "must return its values"),
+    ],
+)
+def test_a_decode_that_would_give_up_on_every_message_is_refused_at_the_start(base, members, message):
+    with pytest.raises(UsageError, match=message):
+        SpoutHarness(type("It", (base,), members)())
+
+
 @pytest.mark.parametrize(
     ("spout", "module", "requirement"),
     [
