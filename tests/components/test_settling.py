@@ -145,7 +145,7 @@ def yields(self, tup):
 
 
 def test_a_process_that_yields_is_refused_at_the_start():
-    with pytest.raises(UsageError, match="It.process uses `yield`"):
+    with pytest.raises(UsageError, match="process uses `yield`"):
         running(yields)
 
 
