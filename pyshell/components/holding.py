@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pyshell.components.bolt_loop import CURRENT, BoltLoop
+from pyshell.components.hooks import as_exception, check_result
 from pyshell.errors import UsageError
 from pyshell.protocol.tuples import Tuple
 from pyshell.runtime.session import Shutdown
@@ -24,7 +25,7 @@ class HoldingLoop(BoltLoop):
             CURRENT.set(None)
 
     def _accept(self, tup: Tuple) -> None:
-        self.bolt.process(tup)
+        check_result(self.bolt.process(tup))
         # An override of `process` has filtered it out.
         if self._last_held is None or self._last_held.id != tup.id:
             self.release([tup])
@@ -37,9 +38,9 @@ class HoldingLoop(BoltLoop):
         self.session.progress += 1
         outer = CURRENT.set([tup.id for tup in inputs] if self.bolt.auto_anchor else ())
         try:
-            handler(*arguments)
-        except Exception as error:
-            self.on_exception(error, inputs)
+            check_result(handler(*arguments))
+        except BaseException as error:
+            self.on_exception(as_exception(error), inputs)
             return False
         finally:
             CURRENT.reset(outer)

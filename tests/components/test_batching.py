@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from pyshell import BatchingBolt, FailTuple, TicklessBatchingBolt, UsageError
@@ -157,3 +159,20 @@ def test_a_batch_past_storms_limits_is_warned_of_at_the_start(settings, config, 
 def test_a_bad_setting_is_refused_by_name(settings):
     with pytest.raises(UsageError, match=f"Join.{next(iter(settings))} must be"):
         start(Join(**settings))
+
+
+def cancelled(self, key, tups):
+    raise asyncio.CancelledError
+
+
+def never_run(self, key, tups):
+    return (self.emit([1]) for _ in tups)
+
+
+@pytest.mark.parametrize("handler", [cancelled, never_run])
+def test_a_batch_whose_work_was_cancelled_or_never_ran_is_failed(handler):
+    members = {"outputs": ["x"], "process_batch": handler}
+    bolt = BoltHarness(type("It", (BatchingBolt,), members)(), ["x"], reraise=False)
+    tup = bolt.feed([1])
+    bolt.advance(1)
+    assert (bolt.failed, len(bolt.errors)) == ([tup], 1)
