@@ -156,6 +156,7 @@ class BrokerLoop(ReliableLoop):
             return
         message = LeasedMessage(message_id, self._route, encoded, self._clock)
         message.lease, message.number = lease, number
+        self._newest_bytes = len(encoded)
         self.cached += 1
         self.waiting.append(message)
 

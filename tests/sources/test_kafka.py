@@ -94,6 +94,16 @@ def test_an_offset_waits_for_its_dead_letter(kafka):
         wait_for_offsets(kafka, topic, [1])
 
 
+def test_large_records_are_not_read_far_ahead_of_what_is_in_flight(kafka, monkeypatch):
+    monkeypatch.setattr("pyshell.components.reliable.READ_AHEAD_BYTES", 5000)
+    topic = kafka.topic()
+    kafka.publish(topic, ["x" * 1000] * 100)
+    with start(kafka, topic) as spout:
+        wait_until(lambda: len(spout.component.unacked_tuples) >= 5, 60, "the first records")
+        time.sleep(0.5)
+        assert len(spout.component.unacked_tuples) == 5
+
+
 @pytest.mark.parametrize("reason", ["max_pending", "deactivate"])
 def test_a_pause_longer_than_the_poll_interval_keeps_the_spout_in_its_group(kafka, reason):
     topic = kafka.topic()
