@@ -178,7 +178,7 @@ class ReliableLoop(SpoutLoop):
         spout, now = self.spout, self._clock()
         token.timed_out = now - token._sent >= self._timeout
         if token.timed_out:
-            self.window.shrink()
+            self.window.on_timeout()
             self.session.reporter.warn(
                 f"Message {token.id!r:.100} failed after {now - token._sent:.1f} s, so it probably timed out "
                 f"(topology.message.timeout.secs is {self._timeout:g}): a bolt is slow, or did not ack it."

@@ -219,9 +219,9 @@ class Flood(Quiet):
             self.emit([0])
 
 
-def simulate(seconds_per_tuple, seconds, delay=0.0):
+def simulate(seconds_per_tuple, seconds, delay=0.0, floor=1):
     """A queue before one bolt, and a fixed delay after it. Stale copies take their turn like the rest."""
-    spout = SpoutHarness(Flood(), config={"topology.max.spout.pending": 1000})
+    spout = SpoutHarness(Flood(), config={"topology.max.spout.pending": 1000, "pyshell.min.pending": floor})
     done, bolt_free_at, queued, acked, most = [], 0.0, 0, 0, 0
     while spout.now < seconds:
         spout.next()
@@ -254,3 +254,8 @@ def test_a_bolt_that_turns_slow_recovers_after_one_round_of_timeouts():
 
 def test_a_long_fixed_latency_does_not_close_the_window():
     assert simulate(lambda now: 0.0001, 150, delay=20)[1:] == (0, 1000)
+
+
+def test_a_floor_that_floods_a_slow_bolt_gives_way():
+    acked, timeouts, _ = simulate(lambda now: 0.1, 400, floor=2**31 - 1)
+    assert acked > 2500 and timeouts < 1500
