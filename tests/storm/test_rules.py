@@ -121,10 +121,11 @@ def test_ticks_reach_the_bolt_that_asked(journal):
     assert journal.find(event="tick")[0]["values"] == [1]
 
 
-def test_output_and_logging_reach_the_workers_log(journal):
+def test_output_and_logging_reach_the_workers_log(journal, cluster, stock_hosts):
     log = journal.run.worker_log()
     assert "printed by a bolt" in log and "echoed by a child" in log
-    assert re.search("WARN.*app: logged by a bolt", log)
+    ignores_levels = stock_hosts and "2.6" <= cluster.storm.version <= "2.8.0"
+    assert re.search(f"{'INFO' if ignores_levels else 'WARN'}.*app: logged by a bolt", log)
 
 
 def test_slow_handlers_and_double_acks_kill_nothing(journal):

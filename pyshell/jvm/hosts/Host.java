@@ -42,7 +42,7 @@ public abstract class Host implements IComponent {
     private transient Metrics metrics;
     private transient volatile Child child;
 
-    /** The spec is JSON: {"command": [...], "streams": {name: {"fields": [...], "direct": false}}}. */
+    /** The spec is JSON: {"command": [...], "streams": {name: {"fields": [...], "direct": false}}, "config": {...}}. */
     Host(String spec) {
         this.spec = spec;
         if (!(Json.parseObject(spec).get("command") instanceof List)) {
@@ -77,8 +77,9 @@ public abstract class Host implements IComponent {
     }
 
     @Override
+    @SuppressWarnings("unchecked")
     public Map<String, Object> getComponentConfiguration() {
-        return null;
+        return (Map<String, Object>) Json.parseObject(spec).get("config");
     }
 
     final void start(Map<String, Object> topologyConf, TopologyContext taskContext) {
