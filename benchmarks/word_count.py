@@ -16,7 +16,7 @@ from benchmarks.setting import CONTENDERS, HERE, PEER_SCRIPTS, PYSHELL, WORK, pr
 from pyshell import jvm
 
 CONTENDER_NAMES = ["Java", "pyshell", "pyshell --stock-hosts", "no checks", "pystorm", "storm.py"]
-PLAN = {"sentences": sentences(36), "warm_up": 15, "seconds": 8, "low_rate": 200, "low_rate_messages": 1200}
+PLAN = {"sentences": sentences(36), "warm_up": 25, "seconds": 8, "low_rate": 200, "low_rate_messages": 1200}
 IDLE_SECONDS = 3
 
 

@@ -3,9 +3,10 @@
 Storm halts the worker for a second ack or fail of an input, and for an anchor on a settled one. So:
 
 1. Only whoever removes an input from `open` may send its ack or fail, and does so afterwards.
-2. An emit is queued only while its anchors are in `open`. In general a lock makes that one step. The common
-   emit looks up its one anchor and appends its frame in a single expression with no call in between, and
-   CPython hands over the GIL only at calls and loops.
+2. An emit is queued before the ack or fail of its anchors. In general a lock makes the look-up and the append
+   one step; the ack on return waits for that lock only while `_anchoring` says that it is in use. The common
+   emit does both in a single expression with no call in between, and CPython hands over the GIL only at calls
+   and loops.
 3. The input in work is a context variable, so no thread or task ever sees another one's input.
 """
 
@@ -17,13 +18,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from ujson import dumps
-
 from pyshell.components.component import ComponentLoop
 from pyshell.components.hooks import as_exception, check_result
 from pyshell.components.metrics import Counter
 from pyshell.errors import FailTuple, UsageError
-from pyshell.protocol.frames import END, SYNC, frame, unexpected
+from pyshell.protocol.frames import END, SYNC, frame, quote, unexpected
 from pyshell.protocol.tuples import HEARTBEAT_STREAM, TICK_STREAM, Tuple, values_type
 from pyshell.runtime.session import Session, Shutdown
 
@@ -46,13 +45,14 @@ class BoltLoop(ComponentLoop):
         self.open: dict[str, str] = {}
         self.ticks = 0
         self._lock = threading.RLock()
-        self._values_types: dict[tuple[str, str], type[tuple[Any, ...]]] = {}
+        self._anchoring = 0
+        self._values_classes: dict[tuple[str, str], type[tuple[Any, ...]]] = {}
         self._oldest: tuple[str | None, float] = (None, 0.0)
         try:
             fields = self.routes[None, None].fields
         except UsageError:
             fields = None
-        self._has_common_emit = fields is not None
+        self._has_outputs = self.routes.any_declared()
         self.default_fields = fields or ()
         self._extension: float | None = None
         self._announce_extension()
@@ -94,8 +94,10 @@ class BoltLoop(ComponentLoop):
         tup_id = input_id(tup)
         if self._can_extend():
             with self._lock:
+                self._anchoring += 1
                 if tup_id in self.open:
                     self.outbox.frames.append(frame(command="reset_timeout", id=tup_id))
+                self._anchoring -= 1
             self.outbox.flush()
 
     def handle(self, frames: list[Any]) -> None:
@@ -107,22 +109,30 @@ class BoltLoop(ComponentLoop):
     def feed(self, frames: list[Any], process: Callable[[Tuple], object], settle_on_return: bool) -> None:
         """Opens each input and hands it to `process`. Runs for every tuple, so it avoids calls."""
         bolt, session, outbox, unsettled = self.bolt, self.session, self.outbox, self.open
-        values_types, new, set_current, lock = self._values_types, tuple.__new__, CURRENT.set, self._lock
+        new, set_current, queue = tuple.__new__, CURRENT.set, outbox.frames.append
+        source = stream = values_class = None
         for message in frames:
             try:
-                tup_id, component, stream = message["id"], message["comp"], message["stream"]
-                values = new(values_types[component, stream], message["tuple"])
-                tup = new(Tuple, (tup_id, component, stream, message["task"], values))
-                unsettled[tup_id] = dumps(tup_id)
+                if message["comp"] != source or message["stream"] != stream or values_class is None:
+                    source, stream = message["comp"], message["stream"]
+                    values_class = self._values_class(source, stream)
+                    if stream == HEARTBEAT_STREAM:
+                        values_class = None
+                        self._on_heartbeat()
+                        continue
+                tup_id = message["id"]
+                tup = new(
+                    Tuple, (tup_id, source, stream, message["task"], new(values_class, message["tuple"]))
+                )
+                unsettled[tup_id] = quoted = quote(tup_id)
             except (KeyError, TypeError):
-                if (first := self._open_uncommon(message)) is None:
-                    continue
-                tup, tup_id = first, first.id
+                raise unexpected(message, "a tuple with id, comp, stream, task and tuple") from None
             session.progress += 1
-            if bolt.auto_anchor:
-                set_current(tup_id if self._has_common_emit else (tup_id,))
-            else:
-                set_current(())
+            if stream == TICK_STREAM:
+                self._on_tick(tup)
+                continue
+            if self._has_outputs:
+                set_current(() if not bolt.auto_anchor else tup_id if self.default_fields else (tup_id,))
             try:
                 if (result := process(tup)) is not None:
                     check_result(result)
@@ -132,43 +142,25 @@ class BoltLoop(ComponentLoop):
             finally:
                 if session.stopping:  # The handler may have swallowed Shutdown, with its work unfinished.
                     raise Shutdown
-            if settle_on_return and bolt.auto_ack:
-                with lock:
-                    quoted = unsettled.pop(tup_id, None)
-                if quoted:
-                    self.acked += 1
-                    outbox.frames.append(f'{{"command":"ack","id":{quoted}}}\nend\n')
-                    if outbox.needs_attention:
-                        outbox.attend()
+            if settle_on_return and bolt.auto_ack and unsettled.pop(tup_id, None) is not None:
+                if self._anchoring:
+                    self._await_anchoring()
+                self.acked += 1
+                queue(f'{{"command":"ack","id":{quoted}}}\nend\n')
+                if outbox.needs_attention:
+                    outbox.attend()
 
-    def _open_uncommon(self, message: Any) -> Tuple | None:
-        """Deals with a heartbeat or a tick, or opens the first input from a stream."""
-        try:
-            stream = message["stream"]
-            if stream == HEARTBEAT_STREAM:
-                self._on_heartbeat()
-                return None
-            component, values_class = message["comp"], tuple
-            if fields := self.session.handshake.context.input_fields(component, stream):
-                values_class = values_type(fields)
-            tup = Tuple(
-                message["id"],
-                component,
-                stream,
-                message["task"],
-                tuple.__new__(values_class, message["tuple"]),
-            )
-            self.open[tup.id] = dumps(tup.id)
-        except (KeyError, TypeError):
-            raise unexpected(message, "a tuple with id, comp, stream, task and tuple") from None
-        if stream == TICK_STREAM:
-            self._on_tick(tup)
-            return None
-        self._values_types[component, stream] = values_class
-        return tup
+    def _values_class(self, source: str, stream: str) -> type[tuple[Any, ...]]:
+        if (known := self._values_classes.get((source, stream))) is None:
+            fields = self.session.handshake.context.input_fields(source, stream)
+            known = self._values_classes[source, stream] = values_type(fields) if fields else tuple
+        return known
+
+    def _await_anchoring(self) -> None:
+        with self._lock:
+            pass
 
     def _on_tick(self, tick: Tuple) -> None:
-        self.session.progress += 1
         CURRENT.set((tick.id,) if self.bolt.auto_anchor else ())
         try:
             self.bolt.process_tick(tick)
@@ -221,11 +213,14 @@ class BoltLoop(ComponentLoop):
         encoded = route.encode(values)
         ids = self._anchor_ids(anchors)
         with self._lock:
+            self._anchoring += 1
             try:
                 quoted = ",".join([self.open[each] for each in ids])
+                reply = self.queue_emit(route, f'"anchors":[{quoted}],', encoded, need_task_ids)
             except KeyError as missing:
                 raise self.stale(missing.args[0]) from None
-            reply = self.queue_emit(route, f'"anchors":[{quoted}],', encoded, need_task_ids)
+            finally:
+                self._anchoring -= 1
         return self.finish_emit(reply)
 
     def _anchor_ids(self, anchors: Iterable[Tuple | str] | None) -> Sequence[str]:

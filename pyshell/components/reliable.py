@@ -15,6 +15,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from pyshell.components import metrics
+from pyshell.components.hooks import as_exception
 from pyshell.components.message import Message
 from pyshell.components.retry import Backoff, Window
 from pyshell.components.spout import Spout, SpoutLoop
@@ -170,8 +171,14 @@ class ReliableLoop(SpoutLoop):
             spout._released(token._stands_for, False)
             return
         spout._released(token, True)
-        self.call(spout.ack, token.id)
-        self.call(spout.on_ack, token)
+        try:  # As `call` does, inline, since this runs for every message.
+            spout.ack(token.id)
+        except BaseException as error:
+            self.survive(as_exception(error))
+        try:
+            spout.on_ack(token)
+        except BaseException as error:
+            self.survive(as_exception(error))
 
     def on_fail(self, token: Message) -> None:
         self.failed += 1

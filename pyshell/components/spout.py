@@ -123,7 +123,11 @@ class SpoutLoop(ComponentLoop):
                     self.session.reporter.warn_once(
                         "topology.acker.executors is 0, so every message counts as acked and retries are off."
                     )
-        return self.finish_emit(self.queue_emit(route, tracking, encoded, need_task_ids))
+        if need_task_ids:
+            return self.finish_emit(self.queue_emit(route, tracking, encoded, need_task_ids))
+        self.emitted += 1
+        self.outbox.send(route.frame(tracking, encoded))
+        return None
 
     def status(self) -> dict[str, Any]:
         return {**super().status(), "received": 0, "open": len(self.in_flight), "finished": False}

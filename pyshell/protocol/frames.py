@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _json import encode_basestring_ascii
 from typing import Any
 
 from ujson import dumps, loads
@@ -18,6 +19,9 @@ LOG_LEVELS = {"trace": 0, "debug": 1, "info": 2, "warn": 3, "warning": 3, "error
 MAX_FRAME_BYTES = 128 * 2**20
 # Storm keeps errors in ZooKeeper, whose nodes hold 1 MB.
 MAX_TEXT_CHARS = 32_000
+
+# Text as JSON. For short text, a call of ujson costs several times as much.
+quote = encode_basestring_ascii
 
 _END_BYTES = END.encode()
 
@@ -40,8 +44,8 @@ class Decoder:
         complete = bytes(buffer[:last])
         del buffer[: last + len(_END_BYTES)]
         try:
-            # One call for the whole read costs less than one per frame.
-            frames: list[Any] = loads(b"[%b]" % complete.replace(_END_BYTES, b","))
+            # One call for the whole read costs less than one per frame. Equal lengths replace in one pass.
+            frames: list[Any] = loads(b"[%b]" % complete.replace(_END_BYTES, b",    "))
         except ValueError:
             frames = [_decode(text) for text in complete.split(_END_BYTES)]
         return frames

@@ -64,6 +64,9 @@ class Routes(dict[tuple[str | None, int | None], Route]):
         route = self[key] = Route(stream, task, fields, unheard)
         return route
 
+    def any_declared(self) -> bool:
+        return self._fields is None or not all(name.startswith("__") for name in self._fields)
+
     def _fields_of(self, stream: str) -> Sequence[str] | None:
         if self._fields is None:
             return None

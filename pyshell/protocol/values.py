@@ -9,9 +9,11 @@ from typing import Any
 from ujson import dumps
 
 from pyshell.errors import UsageError
+from pyshell.protocol.frames import quote
 
 MAX_TUPLE_BYTES = 64 * 2**20
 MAX_DEPTH = 100
+SHORT_TEXT = 200
 
 _ADVICE = {
     "bytes": "decode it, or send base64 text",
@@ -43,6 +45,8 @@ def encode_values(values: Any, fields: Sequence[str]) -> str:
     """Returns the values as a JSON array, or raises with the name of the field at fault."""
     if type(values) is not list or len(values) != len(fields):
         values = _as_row(values, fields)
+    if len(values) == 1 and type(text := values[0]) is str and len(text) < SHORT_TEXT and text.isascii():
+        return f"[{quote(text)}]"
     # Runs for every emit, so the common values pass without a call or a copy.
     for value in values:
         kind = type(value)

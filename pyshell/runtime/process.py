@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import itertools
 import logging
 import os
@@ -91,6 +92,8 @@ class Process:
         if "stderr" in session.handshake.features and self._dump_to == self._pipes.stderr:
             # This host drains stderr, and there a crash's last words outlive us.
             redirect_output(self._pipes.stderr)
+        # One read makes more objects than Python's own threshold, and none of them is garbage.
+        gc.set_threshold(max(gc.get_threshold()[0], 10_000))
         self._announce(None)
         faulthandler.enable(self._dump_to)
         self._pipes.capture.forward_to(session.reporter.output)

@@ -160,3 +160,24 @@ def test_a_cancellation_fails_its_tuple_alone():
 
     bolt = running(process, {"reraise": False})
     assert [bolt.feed([1])] == bolt.failed and "CancelledError" in bolt.errors[0]
+
+
+def test_the_ack_on_return_waits_for_another_threads_emit(mocker):
+    checked, threads = threading.Event(), []
+
+    def process(self, tup):
+        threads.append(threading.Thread(target=self.emit, args=[[1]], kwargs={"anchors": [tup]}))
+        threads[0].start()
+        checked.wait()
+
+    def queue_late(*arguments):
+        checked.set()
+        threading.Event().wait(0.2)
+        return queue_emit(*arguments)
+
+    bolt = running(process)
+    queue_emit = bolt.component._storm.queue_emit
+    mocker.patch.object(bolt.component._storm, "queue_emit", queue_late)
+    tup = bolt.feed([1])
+    threads[0].join()
+    assert (bolt.values(), bolt.acked) == ([[1]], [tup])

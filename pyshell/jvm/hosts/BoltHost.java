@@ -23,6 +23,7 @@ import org.apache.storm.tuple.Tuple;
 public class BoltHost extends Host implements IRichBolt {
     private static final long serialVersionUID = 1L;
     private static final int MAX_UNANSWERED = 4;
+    private static final int BUSY_INPUTS = 32;
     private static final int MAX_RUN_BYTES = 4 << 20;
     private static final SerializedString ID = new SerializedString("id");
     private static final SerializedString COMP = new SerializedString("comp");
@@ -69,8 +70,10 @@ public class BoltHost extends Host implements IRichBolt {
         }
         String id = Long.toString(++serial);
         inputs.put(id, new Input(tuple, nowMillis));
-        bytesSent = child.output.send(out -> writeTuple(
-            out, id, tuple.getSourceComponent(), tuple.getSourceStreamId(), tuple.getSourceTask(), tuple.getValues()));
+        FrameOutput.Frame frame = out -> writeTuple(
+            out, id, tuple.getSourceComponent(), tuple.getSourceStreamId(), tuple.getSourceTask(), tuple.getValues());
+        // A child with work in hand gains nothing from a write per tuple.
+        bytesSent = inputs.size() > BUSY_INPUTS ? child.output.sendSoon(frame) : child.output.send(frame);
         if (++runTuples >= maxRunTuples || bytesSent - runStart >= MAX_RUN_BYTES) {
             sendHeartbeat();
         }

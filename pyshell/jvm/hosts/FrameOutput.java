@@ -17,7 +17,7 @@ final class FrameOutput {
     }
 
     private static final SerializedString END = new SerializedString("\nend\n");
-    private static final long LINGER_MILLIS = 2;
+    private static final long LINGER_MILLIS = 1;
 
     private final ByteArrayOutputStream buffer = new ByteArrayOutputStream();
     private final JsonGenerator generator;
@@ -40,11 +40,11 @@ final class FrameOutput {
     }
 
     /** Queues a frame that may wait a moment for company. */
-    synchronized void sendSoon(Frame frame) {
+    synchronized long sendSoon(Frame frame) {
         if (!filled) {
             notifyAll();
         }
-        append(frame);
+        return append(frame);
     }
 
     private long append(Frame frame) {
