@@ -135,3 +135,7 @@ def test_slow_handlers_and_double_acks_kill_nothing(journal):
 
 def test_killing_the_topology_runs_close(journal):
     assert len(journal.wait_for(2, patience=10, event="closed")) == 2
+
+
+def test_our_hosts_report_no_error_for_a_clean_shutdown(journal):
+    assert "ended with exit status" not in journal.run.worker_log()
