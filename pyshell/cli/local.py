@@ -123,5 +123,5 @@ def _metrics(row: Counts) -> str:
     return "\n".join(
         f"{name}={'|'.join(str(round(value, 3)) for value in values)}"
         for name, values in sorted(row.metrics.items())
-        if not name.startswith("pyshell.") or (any(values) and not name.startswith("pyshell.process."))
+        if not name.startswith("pyshell.") or (any(values) and name != "pyshell.process.inputs")
     )

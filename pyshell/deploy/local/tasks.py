@@ -32,6 +32,7 @@ class Counts:
 class _Task:
     status: Mapping[str, Any] = field(default_factory=dict)
     earlier_lives: Counter[str] = field(default_factory=Counter)
+    restarts: int = -1
     still_reports: int = 0
     changed_at: float = 0.0
 
@@ -53,7 +54,7 @@ class Tasks:
         self._expected.setdefault(component, 1)
         old = self._tasks.setdefault(component, {}).get(task, _Task())
         lived = Counter({key: old.status.get(key, 0) for key in _TOTALS})
-        self._tasks[component][task] = _Task(earlier_lives=old.earlier_lives + lived)
+        self._tasks[component][task] = _Task(earlier_lives=old.earlier_lives + lived, restarts=old.restarts + 1)
 
     def lose(self, component: str, task: int) -> None:
         self._tasks[component][task].still_reports = 0
@@ -98,6 +99,8 @@ class Tasks:
             for task in tasks:
                 for metric, value in task.status.get("metrics", {}).items():
                     metrics.setdefault(metric, []).append(value)
+            if any(task.restarts for task in tasks):
+                metrics["pyshell.restarts"] = [task.restarts for task in tasks]
             rows.append(Counts(name, max(expected, len(tasks)), emitted, acked, failed, metrics))
         return rows
 

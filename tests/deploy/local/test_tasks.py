@@ -73,4 +73,4 @@ def test_counts_add_up_over_tasks_and_restarts_while_metrics_stay_apart(topology
     tasks.report("up", 1, {**IDLE, "emitted": 2, "metrics": {"depth": 7}}, 0)
     tasks.report("up", 2, {**IDLE, "emitted": 1, "metrics": {"depth": 8}}, 0)
     up = tasks.counts()[0]
-    assert (up.emitted, up.metrics) == (8, {"depth": [7, 8]})
+    assert (up.emitted, up.metrics) == (8, {"depth": [7, 8], "pyshell.restarts": [1, 0]})
