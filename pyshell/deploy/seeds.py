@@ -40,6 +40,8 @@ def find_seeds(
     tls = tls or any((ca, cert, key))
     names = [name.strip() for names in given for name in names.split(",") if name.strip()]
     port: Any = DEFAULT_PORT
+    if given and not names:  # An unset shell variable must not lead to another cluster.
+        raise UsageError("The Nimbus address is empty: write HOST or HOST:PORT.")
     if not names:
         path, settings = _storm_yaml()
         tls = tls or settings.get("nimbus.thrift.client.use.tls") is True
@@ -75,20 +77,20 @@ def _storm_yaml() -> tuple[Path, dict[str, Any]]:
     folders = [Path.home() / ".storm"]
     if conf_dir := os.environ.get("STORM_CONF_DIR"):
         folders.append(Path(conf_dir))
-    if home := os.environ.get("STORM_HOME"):
+    elif home := os.environ.get("STORM_HOME"):
         folders.append(Path(home, "conf"))
     for path in (folder / "storm.yaml" for folder in folders):
         if path.is_file():
             try:
-                settings = yaml.safe_load(path.read_bytes()) or {}
-            except (OSError, yaml.YAMLError) as error:
+                settings = yaml.safe_load(path.read_text(encoding="utf-8", errors="replace")) or {}
+            except (OSError, ValueError, yaml.YAMLError) as error:
                 raise UsageError(f"Cannot read {path}: {' '.join(str(error).split())}.") from None
             if not isinstance(settings, dict):
                 raise UsageError(f"Cannot read {path}: it is not a mapping of settings.")
             return path, settings
     raise UsageError(
         "No Nimbus is named: pass --nimbus HOST[:PORT], set PYSHELL_NIMBUS, "
-        "or list nimbus.seeds in ~/.storm/storm.yaml."
+        f"or list nimbus.seeds in {' or '.join(str(folder / 'storm.yaml') for folder in folders)}."
     )
 
 

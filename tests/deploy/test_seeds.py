@@ -51,6 +51,7 @@ def test_storm_yaml_may_turn_tls_on(storm_yaml):
         ("", "no list of hosts"),
         ("- a", "not a mapping"),
         ("a: [", "Cannot read"),
+        ("since: 2024-31-12", "Cannot read"),
         ("nimbus.seeds: [a]\nnimbus.thrift.port: x", "nimbus.thrift.port"),
         ("nimbus.seeds: [a]\nnimbus.thrift.client.use.tls: true", "nimbus.thrift.tls.port"),
         ("storm.thrift.transport: org.apache.storm.KerberosSaslTransportPlugin", "pyshell flux"),
@@ -74,3 +75,25 @@ def test_a_file_that_is_no_certificate_is_named(tmp_path, option):
     (tmp_path / "store.jks").write_bytes(b"\xfe\xed")
     with pytest.raises(UsageError, match=r"store\.jks"):
         find_seeds(["a"], **{option: tmp_path / "store.jks"})
+
+
+@pytest.mark.parametrize("text", ["", " , "])
+def test_an_empty_address_does_not_lead_to_the_cluster_of_storm_yaml(storm_yaml, text):
+    storm_yaml.write_text("nimbus.seeds: [production]")
+    with pytest.raises(UsageError, match="HOST:PORT"):
+        find_seeds([text])
+
+
+def test_a_mistyped_conf_dir_does_not_lead_to_the_cluster_of_the_install(tmp_path, monkeypatch):
+    (tmp_path / "conf").mkdir()
+    (tmp_path / "conf/storm.yaml").write_text("nimbus.seeds: [production]")
+    monkeypatch.setenv("STORM_HOME", str(tmp_path))
+    monkeypatch.setenv("STORM_CONF_DIR", str(tmp_path / "stagign"))
+    with pytest.raises(UsageError, match="stagign"):
+        find_seeds()
+
+
+@pytest.mark.parametrize("comment", ["# Zürich".encode("cp1252"), "# 生产集群".encode("gbk")])
+def test_a_comment_in_another_encoding_does_no_harm_as_in_storm(storm_yaml, comment):
+    storm_yaml.write_bytes(comment + b"\nnimbus.seeds: [a]")
+    assert find_seeds().addresses == (("a", 6627),)
