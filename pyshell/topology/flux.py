@@ -1,5 +1,6 @@
 """A topology as Flux YAML, which Storm's own client can submit."""
 
+import json
 import re
 import sys
 from collections.abc import Mapping
@@ -23,10 +24,7 @@ class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.Node:
         # Java reads more things as numbers than PyYAML does, such as 1e3: only a plain word goes unquoted.
         style = None if re.fullmatch(r"[A-Za-z][\w.-]*", text) else '"' if "${" in text else "'"
-        return self.represent_scalar("tag:yaml.org,2002:str", str(text), style)
-
-    def ignore_aliases(self, data: object) -> bool:
-        return True
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
@@ -49,6 +47,7 @@ def to_flux(topology: Topology, name: str, config: Mapping[str, Any], python: st
         "bolts": [vertices[node] for node in nodes if node.kind == "bolt"],
         "streams": streams,
     }
+    document = json.loads(json.dumps(document))  # Plain values, as a submit sends: no enum, and no alias.
     # ASCII only, as Flux decodes in the machine's locale. It would take any ${...} for a variable.
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=sys.maxsize).replace("${", r"\x24{")
 

@@ -1,5 +1,8 @@
 import json
 import re
+from collections import OrderedDict
+from enum import Enum
+from http import HTTPStatus
 
 import pytest
 import yaml
@@ -81,3 +84,9 @@ def test_text_stays_text_in_flux():
 def test_what_flux_cannot_express_is_refused(topology, complaint):
     with pytest.raises(UsageError, match=complaint):
         flux_of(topology)
+
+
+def test_flux_takes_the_enums_and_dict_subclasses_that_submit_takes():
+    config = {"mode": Enum("Mode", {"FAST": "fast"}, type=str).FAST, "codes": OrderedDict(ok=HTTPStatus.OK)}
+    flux = yaml.safe_load(flux_of(with_bolt(Bolt()), config))
+    assert flux["config"] == {"mode": "fast", "codes": {"ok": 200}}
