@@ -25,7 +25,7 @@ from pyshell.deploy.jar import BuildOptions, build_jar
 from pyshell.deploy.nimbus import WINDOWS, ComponentStats, ErrorReport, Nimbus, Summary
 from pyshell.deploy.seeds import DEFAULT_PORT, Seeds, find_seeds
 from pyshell.deploy.structs import storm_topology
-from pyshell.deploy.submit import StartFailed, make_way, refuse_taken_name, wait_until_running
+from pyshell.deploy.submit import StartFailed, refuse_taken_name, replace_topology, wait_until_running
 
 WATCH_SECONDS = 2
 _PEM = click.Path(path_type=Path, exists=True, dir_okay=False)
@@ -111,8 +111,9 @@ def submit(
             location = _upload(nimbus, jar)
             if replace and name in nimbus.topologies():
                 with _busy(f"Replacing {name}: the old one is draining"):
-                    make_way(nimbus, name, location, structure, config, drain)
-            nimbus.submit(name, location, structure, config, active=not inactive)
+                    replace_topology(nimbus, name, location, structure, config, not inactive, drain)
+            else:
+                nimbus.submit(name, location, structure, config, active=not inactive)
             if wait:
                 _wait(nimbus, name, timeout)
             summary = nimbus.topology(name)
@@ -132,7 +133,7 @@ def list_topologies(seeds: Seeds, as_json: bool) -> None:
         rows = [
             (t.name, t.status, t.workers, t.executors, t.tasks, timedelta(seconds=t.uptime)) for t in found
         ]
-        console().print(_table(("name", "status", "workers", "executors", "tasks", "uptime"), rows))
+        _print_table(_table(("name", "status", "workers", "executors", "tasks", "uptime"), rows))
     else:
         click.echo("The cluster has no topologies.")
 
@@ -157,7 +158,7 @@ def stats(name: str, window: str, watch: bool, seeds: Seeds, as_json: bool) -> N
             if as_json:
                 _print_json(rows)
             else:
-                screen.print(_stats_table(rows))
+                _print_table(_stats_table(rows))
             if not watch:
                 return
             time.sleep(WATCH_SECONDS)
@@ -275,6 +276,13 @@ def _print_json(rows: Iterable[Summary | ComponentStats | ErrorReport]) -> None:
     click.echo(json.dumps([asdict(row) for row in rows]))
 
 
+def _print_table(table: Table) -> None:
+    """A row to a line, whatever the screen: to fit it, rich would drop names and digits."""
+    unbounded = console()
+    unbounded.width = 10_000
+    unbounded.print(table)
+
+
 def _print_errors(reports: Iterable[ErrorReport], stderr: bool) -> None:
     for report in reports:
         heading = f"{report.component} at {report.host}:{report.port}, {datetime.fromtimestamp(report.time)}"
@@ -296,7 +304,7 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """Two columns of words, and then numbers."""
     table = Table(box=None, pad_edge=False)
     for place, title in enumerate(titles):
-        table.add_column(title, justify="left" if place < 2 else "right", overflow="fold", no_wrap=place > 0)
+        table.add_column(title, justify="left" if place < 2 else "right", overflow="fold")
     for row in rows:
         table.add_row(*(f"{cell:,}" if isinstance(cell, int) else Text(plain(str(cell))) for cell in row))
     return table

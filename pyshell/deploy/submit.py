@@ -25,18 +25,29 @@ def refuse_taken_name(nimbus: Nimbus, name: str) -> None:
         raise NimbusError(f"A topology named {name!r} is already on the cluster: use --replace, or --name.")
 
 
-def make_way(
-    nimbus: Nimbus, name: str, location: str, structure: Any, config: Mapping[str, Any], drain: int | None
+def replace_topology(
+    nimbus: Nimbus,
+    name: str,
+    location: str,
+    structure: Any,
+    config: Mapping[str, Any],
+    active: bool,
+    drain: int | None,
 ) -> None:
-    """Removes the topology called `name`, but only once Nimbus has shown that it accepts the successor."""
+    """Kills the topology called `name` only once Nimbus has shown that it accepts the successor."""
     # Nimbus has no call that only validates. An inactive topology opens no spout and prepares no bolt.
     trial = f"{name}-trial-{secrets.token_hex(3)}"
+    outcome = f"the running {name!r} is untouched"
     try:
         nimbus.submit(trial, location, structure, config, active=False)
-    except NimbusError as error:
-        raise NimbusError(f"{str(error).rstrip('.')}; the running {name!r} is untouched.") from None
-    nimbus.wait_until_gone(nimbus.kill(trial, drain=0))
-    nimbus.wait_until_gone(nimbus.kill(name, drain))
+        outcome += f", but the inactive {trial!r} may be left: kill it"
+        nimbus.wait_until_gone(nimbus.kill(trial, drain=0))
+        outcome = f"the old {name!r} may be killed with no successor: see `pyshell list`, and submit again"
+        if name in nimbus.topologies():  # One that was killed earlier may have gone by now.
+            nimbus.wait_until_gone(nimbus.kill(name, drain))
+        nimbus.submit(name, location, structure, config, active)
+    except (NimbusError, KeyboardInterrupt) as error:
+        raise NimbusError(f"{str(error).rstrip('.') or 'Interrupted'}; {outcome}.") from None
 
 
 def wait_until_running(nimbus: Nimbus, name: str, timeout: float, waiting: Callable[[str], object]) -> None:
