@@ -1,20 +1,23 @@
 """What goes to a cluster through Storm's own client: the Flux export and the Java example."""
 
+import os
 import re
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from pyshell import jvm
 from tests.support import wait_until
-from tests.support.cluster import Run, pyshell, succeeded
+from tests.support.cluster import PYSHELL, Run, pyshell, succeeded
 from tests.support.daemons import locked
 from tests.support.kerberos import KerberosCluster
 from tests.support.mixed import MIXED, check_mixed_run, java_components_jar
 
 EXAMPLE = Path(__file__).parents[2] / "examples/java-topology"
+MANUAL = Path(__file__).parents[2] / "docs/deploying.md"
 FLUX = "org.apache.storm.flux.Flux"
 
 
@@ -89,3 +92,54 @@ def test_the_java_example_counts_words_and_gets_its_metric_from_python(cluster, 
         counts = dict(re.findall(r"\[INFO\] (\w+) = (\d+)", run.worker_log()))
     once = dict.fromkeys(["spout", "splitter", "too", "counter", "java"], "1")
     assert counts == {"the": "3", "is": "3", "python": "2", **once}
+
+
+def manual_block(language):
+    section = MANUAL.read_text(encoding="utf-8").partition("## Python in a Java or Flux topology")[2]
+    return re.search(f"```{language}\n(.*?)```", section, re.DOTALL)[1]
+
+
+HOSTED = """import java.util.Map;
+import org.apache.storm.metric.api.rpc.CountShellMetric;
+import org.apache.storm.task.OutputCollector;
+import org.apache.storm.task.TopologyContext;
+
+@SuppressWarnings({"deprecation", "serial"})
+public final class Hosted {
+    public static void main(String[] args) throws Exception {
+        org.apache.storm.topology.TopologyBuilder builder = new org.apache.storm.topology.TopologyBuilder();
+        %s
+        org.apache.storm.Config settings = new org.apache.storm.Config();
+        org.apache.storm.StormSubmitter.submitTopology("words", settings, builder.createTopology());
+    }
+}"""
+
+
+@pytest.fixture(scope="module")
+def hosted_jar(cluster, tmp_path_factory):
+    """The example's scripts, Flux, and the manual's Java with the hosts that its commands give."""
+    project = tmp_path_factory.mktemp("hosted")
+    path = os.pathsep.join([str(PYSHELL.parent), os.environ["PATH"]])
+    succeeded(pyshell("-ec", manual_block("sh"), program="sh", cwd=project, env={"PATH": path}))
+    root, version = project / "target/hosts", ["--python-version", cluster.python_version]
+    (project / "Hosted.java").write_text(HOSTED % manual_block("java"))
+    shutil.copytree(jvm.compile_java(project, [root, *jvm.storm_client_jars()]), root, dirs_exist_ok=True)
+    succeeded(pyshell("resources", EXAMPLE / "python", "-o", root / "resources", *version))
+    with zipfile.ZipFile(*locked("flux-2.8.3")) as flux:
+        flux.extractall(root)
+    (project / "words.yaml").write_text(manual_block("yaml"))
+    return Path(shutil.make_archive(root, "zip", root)).rename(project / "hosted.jar")
+
+
+@pytest.mark.parametrize("language", ["java", "flux"])
+def test_a_topology_names_our_hosts_as_the_manual_says(cluster, hosted_jar, language):
+    main = ["Hosted"] if language == "java" else [FLUX, "--remote", hosted_jar.with_name("words.yaml")]
+    with cluster.watching("words") as run:
+        succeeded(cluster.storm_client(*main, jar=hosted_jar))
+
+        def counts():
+            stats = run.stats()
+            return stats["sentences"].acked, stats["split"].emitted
+
+        wait_until(lambda: run.errors() or counts() >= (3, 13), what="every sentence's ack")
+        assert (run.errors(), counts()) == ([], (3, 13))
