@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 from tests.support.cluster import Cluster
+
+# A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 from rich import filesize
 
+from pyshell import jvm
 from pyshell.cli.options import (
     PATH,
     as_build_options,
@@ -38,10 +39,17 @@ def jar(file: Path, args: tuple[str, ...], output: Path | None, options: BuildOp
 @click.option(
     "-o", "--output", type=PATH, required=True, metavar="DIR", help="Such as target/classes/resources."
 )
+@click.option(
+    "--hosts", type=PATH, metavar="DIR", help="Also write the classes of pyshell's Java hosts here."
+)
 @as_build_options(python_version_option, platform_option)
-def resources(folder: Path, output: Path, options: BuildOptions) -> None:
+def resources(folder: Path, output: Path, hosts: Path | None, options: BuildOptions) -> None:
     """Write FOLDER's scripts and dependencies as the resources/ tree of a Java topology."""
     parts = write_resources(folder, output, options)
+    if hosts:
+        for name, content in jvm.host_files().items():
+            (hosts / name).parent.mkdir(parents=True, exist_ok=True)
+            (hosts / name).write_bytes(content)
     print_parts(parts, console())
     click.echo(plain(f"Wrote {output} ({filesize.decimal(sum(part.size for part in parts))})."))
 

@@ -120,11 +120,11 @@ def hosted_jar(cluster, tmp_path_factory):
     """The example's scripts, Flux, and the manual's Java with the hosts that its commands give."""
     project = tmp_path_factory.mktemp("hosted")
     path = os.pathsep.join([str(PYSHELL.parent), os.environ["PATH"]])
+    shutil.copytree(EXAMPLE / "python", project / "python")
     succeeded(pyshell("-ec", manual_block("sh"), program="sh", cwd=project, env={"PATH": path}))
-    root, version = project / "target/hosts", ["--python-version", cluster.python_version]
+    root = project / "target/hosts"
     (project / "Hosted.java").write_text(HOSTED % manual_block("java"))
     shutil.copytree(jvm.compile_java(project, [root, *jvm.storm_client_jars()]), root, dirs_exist_ok=True)
-    succeeded(pyshell("resources", EXAMPLE / "python", "-o", root / "resources", *version))
     with zipfile.ZipFile(*locked("flux-2.8.3")) as flux:
         flux.extractall(root)
     (project / "words.yaml").write_text(manual_block("yaml"))

@@ -54,7 +54,9 @@ class Tasks:
         self._expected.setdefault(component, 1)
         old = self._tasks.setdefault(component, {}).get(task, _Task())
         lived = Counter({key: old.status.get(key, 0) for key in _TOTALS})
-        self._tasks[component][task] = _Task(earlier_lives=old.earlier_lives + lived, restarts=old.restarts + 1)
+        self._tasks[component][task] = _Task(
+            earlier_lives=old.earlier_lives + lived, restarts=old.restarts + 1
+        )
 
     def lose(self, component: str, task: int) -> None:
         self._tasks[component][task].still_reports = 0

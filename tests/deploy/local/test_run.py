@@ -124,7 +124,7 @@ def endless_run(tmp_path):
             assert command.stdout.readline() == "running\n", command.stderr.read()
             (java,) = psutil.Process(command.pid).children()
             family = [java, *java.children(recursive=True)]
-            assert len(family) == 4
+            assert len(family) == 6  # The JVM, two tasks with a reaper each, and the bolt's child.
             yield command, java
             wait_until(lambda: not any(map(alive, family)), 60, "every process to end")
         finally:
