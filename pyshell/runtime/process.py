@@ -71,7 +71,6 @@ class Process:
             try:
                 self._set_up()
                 loop = load(session.handshake.context.component_id)._attach(session)
-                self._announce(loop)
                 loop.start()
                 self._loop = loop
                 while True:
@@ -94,7 +93,8 @@ class Process:
             redirect_output(self._pipes.stderr)
         # One read makes more objects than Python's own threshold, and none of them is garbage.
         gc.set_threshold(max(gc.get_threshold()[0], 10_000))
-        self._announce(None)
+        context = session.handshake.context
+        session.reporter.mirror("start", component=context.component_id, task=context.task_id, pid=self._pid)
         faulthandler.enable(self._dump_to)
         self._pipes.capture.forward_to(session.reporter.output)
         logging.getLogger().addHandler(StormHandler(session.reporter))
@@ -102,16 +102,6 @@ class Process:
         watchdog = Watchdog(session, self._dump_to, self._on_stall)
         threading.Thread(target=session.outbox.flush_in_background, name="pyshell-flush", daemon=True).start()
         threading.Thread(target=self._watch, args=(watchdog,), name="pyshell-watchdog", daemon=True).start()
-
-    def _announce(self, loop: Loop | None) -> None:
-        context = self._session.handshake.context
-        self._session.reporter.mirror(
-            "start",
-            component=context.component_id,
-            task=context.task_id,
-            pid=self._pid,
-            kind=loop and loop.kind,
-        )
 
     def _watch(self, watchdog: Watchdog) -> None:
         session = self._session
