@@ -142,7 +142,7 @@ class BrokerLoop(ReliableLoop):
             values = self.spout.decode(record)
             encoded = None if values is None else self._route.encode(values)
         except Exception as error:
-            if self.session.reraise or self.spout.exit_on_exception:
+            if self.is_fatal(error):
                 raise
             text = (
                 f"{type(self.spout).__name__} gives up on what it cannot decode ({error!r:.200}): {record!r}"
