@@ -5,16 +5,9 @@ import subprocess
 
 from benchmarks.setting import CONTENDERS, PYSHELL
 
-IDEAL = 100 / 0.05
-
 
 def tuples_per_second():
     command = [PYSHELL, "run", CONTENDERS / "slow_calls.py"]
     run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stderr
     return float(re.search(r"rate ([\d.]+)", run.stdout)[1])
-
-
-if __name__ == "__main__":
-    rate = tuples_per_second()
-    print(f"{rate:,.0f} tuples a second, {rate / IDEAL:.0%} of the ideal")
