@@ -54,6 +54,8 @@ def activate() -> "dict[str, Any]":
     fits = target in manifest["targets"]
     if TOO_OLD or not (fits or manifest["own_packages"]):
         sys.exit(describe_mismatch(target))
+    if manifest["own_packages"] and PathFinder.find_spec("msgpack"):
+        import_module("msgpack")  # The version that the user chose, before ours hides it.
     folders.extend(os.path.join(LIBRARY, name) for name in ["common", target][: 1 + fits])
     # As in a virtual environment: after the standard library, before whatever is installed.
     installed = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
@@ -73,7 +75,7 @@ def describe_mismatch(target: str) -> str:
     elif implementation == "cpython" and system in platforms and not version.endswith("t"):
         remedy = f"Rebuild with --python-version {version} --platform {machine}-{platforms[system]}"
     else:
-        remedy = "Install the dependencies and ujson there, and rebuild with --python PATH alone"
+        remedy = "Install the dependencies, msgpack and ujson there, and rebuild with --python PATH alone"
     return (
         f"pyshell: this jar holds dependencies for {', '.join(manifest['targets'])}, "
         f"but {sys.executable} on {os.uname().nodename} is {target}. {remedy}."

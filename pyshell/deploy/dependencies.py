@@ -23,6 +23,7 @@ else:
 _UV = find_uv_bin()
 # The jar has our code already, and on an index these names may be a stranger's.
 _OUR_NAMES = ("pyshell", "pyshell-storm")
+_CODECS = ("msgpack", "ujson")
 _OUR_EXTRAS = re.compile(r"(?i)(?:^|[\s/=])pyshell(?:[-_.]storm)?(?:-\d[^\s\[]*)?/?\s*\[([^\]]*)\]")
 _INCLUDE = re.compile(r"\s*(?:-r|--requirement)[\s=]*(.+?)\s*")
 # These tell of the machine that installed.
@@ -37,7 +38,7 @@ def requirements_file(root: Path) -> Path | None:
 
 
 def install(requirements: Path | None, target: Target, folder: Path, prefer_cache: bool) -> dict[str, Path]:
-    """Installs ujson and the requirements under `folder`. Returns the files by relative name."""
+    """Installs the codecs and the requirements under `folder`. Returns the files by relative name."""
     tree, exclusions = folder / "tree", folder / "exclusions.txt"
     folder.mkdir(parents=True)
     exclusions.write_text("\n".join(_OUR_NAMES))
@@ -89,7 +90,7 @@ def _portable_files(tree: Path) -> dict[str, Path]:
 
 
 def _our_requirements(requirements: Path | None) -> list[str]:
-    """ujson, and the clients behind whichever of our extras the project asks for."""
+    """The codecs, and the clients behind whichever of our extras the project asks for."""
     lines = _requirement_lines(requirements, set()) if requirements else []
     asked = {
         name.strip().lower()
@@ -106,7 +107,7 @@ def _our_requirements(requirements: Path | None) -> list[str]:
     needed = []
     for requirement in map(Requirement, ours.requires or ()):
         marker = str(requirement.marker)
-        if requirement.name == "ujson" or any(f'extra == "{extra}"' in marker for extra in asked - {"dev"}):
+        if requirement.name in _CODECS or any(f'extra == "{extra}"' in marker for extra in asked - {"dev"}):
             needed.append(f"{requirement.name}{requirement.specifier}")
     return needed
 

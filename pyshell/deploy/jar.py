@@ -56,11 +56,7 @@ def build_jar(
         for jar in options.include_jars:
             contents.add("merged jar", [jar.name], _merged(jar, contents.files))
         if not options.stock_hosts:
-            hosts = jvm.host_files()
-            # Classes of two versions of a library must not mix, so a user's own jackson-core stands alone.
-            if any(name.startswith("com/fasterxml/jackson/core/") for name in contents.files):
-                hosts = {name: data for name, data in hosts.items() if "jackson" not in name}
-            contents.add("Java hosts", ["SpoutHost", "BoltHost"], hosts)
+            contents.add("Java hosts", ["SpoutHost", "BoltHost"], jvm.host_files())
         _write(contents.files, output, zipfile.ZIP_STORED if options.local else zipfile.ZIP_DEFLATED)
     if not options.local:
         contents.parts[0].warnings.extend(_stranded_files(args, project))

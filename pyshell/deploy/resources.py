@@ -99,7 +99,7 @@ def gather_resources(
     importable = set.intersection(*map(_top_level_modules, trees))
     taken = {name.partition("/")[0].removesuffix(".py") for name in project} | sys.stdlib_module_names
     stand_ins = sorted(importable - taken | {"pyshell"})
-    if options.own_packages:  # That interpreter may fit no tree, and then imports its own ujson.
+    if options.own_packages:  # That interpreter may fit no tree, and then imports its own codecs.
         stand_ins = ["pyshell"]
     manifest = {
         "targets": [target.name for target in targets],

@@ -13,6 +13,7 @@ from pyshell.deploy.targets import worker_targets
 from tests.support.projects import write_files, write_wheel
 
 LINUX = "x86_64-manylinux_2_28"
+CODECS = {"msgpack", "ujson"}
 PYPROJECT = "[project]\r\nname = 'p'\r\nversion = '1'\r\ndependencies = [{}]\r\n"
 
 
@@ -25,6 +26,8 @@ def asked(tmp_path, monkeypatch):
         write_wheel(root / name.replace("_", "-"), name, version=version, **details)
 
     publish("ujson", "99.0")
+    publish("msgpack", "1.0.2")
+    publish("msgpack", "99.0")
     publish("pika", "1.9")
     publish("confluent_kafka", "99.0")
     publish("backport")
@@ -61,12 +64,19 @@ def tree(tmp_path, asked):
 
 
 def modules(files):
-    return sorted(name.removesuffix(".py") for name in files if name.endswith(".py"))
+    """Besides the codecs, which every tree must have."""
+    found = {name.removesuffix(".py") for name in files if name.endswith(".py")}
+    assert found >= CODECS
+    return sorted(found - CODECS)
+
+
+def test_a_users_own_pin_of_a_codec_is_kept(tree):
+    assert "msgpack-1.0.2.dist-info/METADATA" in tree({"requirements.txt": "msgpack==1.0.2"})
 
 
 def test_markers_are_judged_by_the_workers_python(tree):
-    assert modules(tree({"requirements.txt": "plain"}, "3.10")) == ["backport", "plain", "ujson"]
-    assert modules(tree({"requirements.txt": "plain"}, "3.13")) == ["plain", "ujson"]
+    assert modules(tree({"requirements.txt": "plain"}, "3.10")) == ["backport", "plain"]
+    assert modules(tree({"requirements.txt": "plain"}, "3.13")) == ["plain"]
 
 
 def test_a_native_wheel_is_chosen_for_the_workers_platform(tree):
@@ -100,7 +110,7 @@ def test_a_dependency_with_no_wheel_for_the_workers_is_named_with_them(tree):
     ],
 )
 def test_no_index_hears_of_pyshell_and_its_extras_bring_their_clients(tree, asked, files, expected):
-    assert modules(tree(files)) == [*expected, "ujson"]
+    assert modules(tree(files)) == expected
     assert "/ujson/" in asked
     assert not [path for path in asked if "pyshell" in path.lower()]
 
@@ -116,7 +126,7 @@ def test_a_second_local_build_asks_the_index_nothing(tree, asked):
 def test_the_tree_says_nothing_of_the_machine_that_built_it(tree, tmp_path):
     write_wheel(tmp_path / "my project", "local")
     files = tree({"requirements.txt": "tool\n./local-1.0-py3-none-any.whl"})
-    assert modules(files) == ["local", "tool", "ujson"]
+    assert modules(files) == ["local", "tool"]
     contents = b"".join(path.read_bytes() for path in files.values())
     assert not [trace for trace in (b"#!", b"bin/", b"file:", b"direct_url") if trace in contents]
 

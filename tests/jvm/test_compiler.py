@@ -1,9 +1,11 @@
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pyshell import jvm
 from pyshell.errors import PyshellError
+from tests.support.projects import write_files
 
 JAVA_8 = 52
 
@@ -34,3 +36,25 @@ def test_the_hosts_compile_to_the_same_java_8_classes_each_time(tmp_path, monkey
     assert jvm.host_files() == files
     assert {"pyshell/hosts/BoltHost.class", "META-INF/licenses/jackson-core/LICENSE"} < set(files)
     assert {data[7] for name, data in files.items() if name.endswith(".class")} == {JAVA_8}
+
+
+def test_the_hosts_libraries_work_under_names_that_no_other_version_has(tmp_path):
+    files = jvm.host_files()
+    classes = {name: data for name, data in files.items() if name.endswith(".class")}
+    assert all(name.startswith("pyshell/") for name in classes)
+    assert not [name for name, data in classes.items() if b"fasterxml/" in data or b"org/msgpack" in data]
+    source = """
+        import pyshell.msg.core.*;
+        public class A {
+            public static void main(String[] args) throws Exception {
+                MessageBufferPacker out = MessagePack.newDefaultBufferPacker();
+                out.packString("[2.5]");
+                String text = MessagePack.newDefaultUnpacker(out.toByteArray()).unpackString();
+                System.out.print(new pyshell.shade.jackson.core.JsonFactory().createParser(text).nextToken());
+            }
+        }
+    """
+    hosts = write_files(tmp_path / "hosts", files)
+    program = jvm.compile_java(write_files(tmp_path / "source", {"A.java": source}), [hosts])
+    result = subprocess.run([jvm.java(), "-cp", jvm.classpath([hosts, program]), "A"], capture_output=True)
+    assert (result.stdout, result.stderr) == (b"START_ARRAY", b"")
