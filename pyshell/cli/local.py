@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
+from pyshell.cli.counts import counts_line, counts_table
 from pyshell.cli.options import (
     as_build_options,
     config_option,
@@ -36,7 +36,7 @@ _SECONDS_BETWEEN_LINES = 5
     "seconds",
     type=click.FloatRange(min=0),
     metavar="SECONDS",
-    help="Stop this long after the components have started, if the sources have not finished by then.",
+    help="Stop this long after every initialize has returned, if the sources have not finished by then.",
 )
 @config_option
 @as_build_options(project_option, include_jar_option, stock_hosts_option)
@@ -89,39 +89,13 @@ class Display:
         self._rows = rows
         self._lined_at = self._lined_at or time.monotonic()
         if self._live.is_started:
-            self._live.update(_table(rows))
+            self._live.update(counts_table(rows))
         elif rows and time.monotonic() > self._lined_at + _SECONDS_BETWEEN_LINES:
             self._lined_at = time.monotonic()
-            said = (
-                f"{r.component} {r.emitted:,} emitted, {r.acked:,} acked, {r.failed:,} failed" for r in rows
-            )
-            self.log("pyshell", "info", "; ".join(said))
+            self.log("pyshell", "info", counts_line(rows))
 
     def close(self) -> None:
         if self._live.is_started:
             self._live.stop()
         if self._rows:
-            self._console.print(_table(self._rows))
-
-
-def _table(rows: list[Counts]) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("component", overflow="fold")
-    for title in ("tasks", "emitted", "acked", "failed"):
-        table.add_column(title, justify="right", no_wrap=True)
-    metrics = [_metrics(row) for row in rows]
-    if any(metrics):
-        table.add_column("metrics", overflow="fold")
-    for row, shown in zip(rows, metrics, strict=True):
-        numbers = (f"{number:,}" for number in (row.tasks, row.emitted, row.acked, row.failed))
-        table.add_row(plain(row.component), *numbers, *([plain(shown)] if shown else []))
-    return table
-
-
-def _metrics(row: Counts) -> str:
-    """The component's own, and those of ours that have something to say."""
-    return "\n".join(
-        f"{name}={'|'.join(str(round(value, 3)) for value in values)}"
-        for name, values in sorted(row.metrics.items())
-        if not name.startswith("pyshell.") or (any(values) and name != "pyshell.process.inputs")
-    )
+            self._console.print(counts_table(self._rows))

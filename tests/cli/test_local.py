@@ -38,9 +38,29 @@ def test_a_file_that_raises_shows_its_own_line_and_none_of_ours(tmp_path, source
     assert result.stderr.count('File "') == 1
 
 
-def test_the_table_shows_each_tasks_metrics_and_names_as_typed(capsys):
+def shown(capsys, row):
     display = Display()
-    display.counts([Counts("[red]:smile:", 2, 1234, 5, 0, {"lag\x1b": [1, 2.34567], "pyshell.replays": [0]})])
+    display.counts([row])
     display.close()
-    _, row = capsys.readouterr().err.splitlines()
-    assert row.split() == ["[red]:smile:", "2", "1,234", "5", "0", r"lag\x1b=1|2.346"]
+    return [" ".join(line.split()) for line in capsys.readouterr().err.splitlines()[1:]]
+
+
+def test_the_table_shows_each_tasks_metrics_and_names_as_typed(capsys):
+    row = Counts("[red]:smile:", 2, 1234, 5, 0, {"lag\x1b": [1, 2.34567], "pyshell.replays": [0]})
+    assert shown(capsys, row) == [r"[red]:smile: 2 1,234 5 0 lag\x1b: 1 | 2.346"]
+
+
+def test_the_table_shows_times_and_sizes_in_units_that_a_person_reads(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    metrics = {
+        "lookup.count": [12_000, 3],
+        "lookup.mean": [0.000_720, 0.999_9],
+        "pyshell.cached.bytes": [2_500_000],
+        "pyshell.process.micros": [720, 1151],
+        "users": [1_234_567.8],
+    }
+    assert shown(capsys, Counts("b", 2, 0, 9, 0, metrics, busy=0.934, seconds_per_input=0.012_34)) == [
+        "b 2 0 9 0 93% 12.3 ms lookup: 12,000 × 720 µs | 3 × 1 s",
+        "cached.bytes: 2.5 MB",
+        "users: 1,234,568",
+    ]

@@ -9,7 +9,7 @@ class Observer(Protocol):
     def starting(self, name: str) -> None: ...
 
     def output(self, text: str) -> None:
-        """A line that a component printed."""
+        """Whole lines that a component printed, without the last newline."""
 
     def log(self, source: str, level: str, text: str) -> None: ...
 

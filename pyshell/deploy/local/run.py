@@ -12,6 +12,7 @@ from typing import Any
 from pyshell.deploy.jar import BuildOptions, build_jar, jar_project_files
 from pyshell.deploy.local.cluster import LOCAL_DEFAULTS, start_cluster
 from pyshell.deploy.local.observer import Observer
+from pyshell.deploy.local.spool import Spool
 from pyshell.deploy.local.watch import Watch
 from pyshell.deploy.local.workspace import Workspace
 from pyshell.topology import Topology
@@ -32,7 +33,21 @@ def run_locally(
     seconds: float | None = None,
     verbose: bool = False,
 ) -> int:
-    """Returns the command's exit status."""
+    """Returns the command's exit status, once the observer has taken all that the run has to tell."""
+    with Spool(observer) as spool:
+        return _run(file, args, topology, options, overrides, spool, seconds, verbose)
+
+
+def _run(
+    file: Path,
+    args: Sequence[str],
+    topology: Topology,
+    options: BuildOptions,
+    overrides: Mapping[str, Any],
+    observer: Spool,
+    seconds: float | None,
+    verbose: bool,
+) -> int:
     config = {**LOCAL_DEFAULTS, **topology.storm_config(overrides)}
     workspace = Workspace(Path.cwd(), jar_project_files(file, options), args)
     folder = Path(tempfile.mkdtemp(prefix="pyshell-run-"))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pyshell.components import Component
+from pyshell.components import AsyncBolt, Component
 from pyshell.topology import Node, Topology
 
 # Each spans about half a second, which fits between the emits of a bolt that ticks every second.
@@ -26,6 +26,8 @@ class Counts:
     acked: int
     failed: int
     metrics: dict[str, list[float]]  # One value for each task that has it.
+    busy: float | None = None  # The share of its time that a bolt's busiest task has spent on inputs.
+    seconds_per_input: float | None = None
 
 
 @dataclass
@@ -35,6 +37,8 @@ class _Task:
     restarts: int = -1
     still_reports: int = 0
     changed_at: float = 0.0
+    first_report_at: float = 0.0
+    last_report_at: float = 0.0
 
 
 class Tasks:
@@ -69,7 +73,9 @@ class Tasks:
         state.still_reports = 0 if changed or working else state.still_reports + 1
         if status.get("open") != state.status.get("open"):
             state.changed_at = now
-        state.status = status
+        if not state.status:
+            state.first_report_at = now
+        state.status, state.last_report_at = status, now
 
     def report_queues(self, waiting: int) -> None:
         self._worker_up = True
@@ -77,7 +83,11 @@ class Tasks:
 
     @property
     def all_started(self) -> bool:
-        return self._worker_up and all(len(self._tasks[name]) >= n for name, n in self._expected.items())
+        """A task makes its first report once `initialize` has returned."""
+        return self._worker_up and all(
+            sum(bool(task.status) for task in self._tasks[name].values()) >= expected
+            for name, expected in self._expected.items()
+        )
 
     def done(self, now: float) -> bool:
         if self._endless or not self.all_started or self._empty_queue_reports < EMPTY_QUEUE_REPORTS:
@@ -103,8 +113,26 @@ class Tasks:
                     metrics.setdefault(metric, []).append(value)
             if any(task.restarts for task in tasks):
                 metrics["pyshell.restarts"] = [task.restarts for task in tasks]
-            rows.append(Counts(name, max(expected, len(tasks)), emitted, acked, failed, metrics))
+            busy, per_input = _load(self._nodes[name], tasks)
+            rows.append(
+                Counts(name, max(expected, len(tasks)), emitted, acked, failed, metrics, busy, per_input)
+            )
         return rows
+
+
+def _load(node: Node, tasks: list[_Task]) -> tuple[float | None, float | None]:
+    """How busy a bolt is, and the seconds that it takes for an input."""
+    # An AsyncBolt's time is summed over the inputs that it works on at once.
+    places = node.component.concurrency if isinstance(node.component, AsyncBolt) else 1
+    shares, seconds, inputs = [], 0.0, 0
+    for task in tasks:
+        metrics = task.status.get("metrics", {})
+        if "pyshell.process.micros" in metrics:
+            worked = metrics["pyshell.process.micros"] / 1e6
+            lived = max(task.last_report_at - task.first_report_at, worked / places)
+            shares.append(worked / places / lived if lived else 0.0)
+            seconds, inputs = seconds + worked, inputs + metrics["pyshell.process.inputs"]
+    return max(shares, default=None), seconds / inputs if inputs else None
 
 
 def _task_count(node: Node, config: Mapping[str, Any]) -> int:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pyshell.deploy.local.cluster import grace_seconds
-from pyshell.deploy.local.observer import Observer
+from pyshell.deploy.local.spool import MAX_BACKLOG_BYTES, Spool
 from pyshell.deploy.local.storm_log import LAUNCHER, StormLog
 from pyshell.deploy.local.tasks import Tasks
 from pyshell.topology import Topology
@@ -39,7 +39,7 @@ class _Process:
 class _Lines:
     on_line: Callable[[str], None]
     on_end: Callable[[], None]
-    rest: bytes = b""
+    rest: bytearray = field(default_factory=bytearray)
 
 
 class Watch:
@@ -49,7 +49,7 @@ class Watch:
         config: Mapping[str, Any],
         java: subprocess.Popen[bytes],
         listener: socket.socket,
-        observer: Observer,
+        observer: Spool,
         verbose: bool,
     ) -> None:
         assert java.stdin and java.stdout
@@ -105,14 +105,16 @@ class Watch:
                 return False
         now = time.monotonic()
         if self._deadline is not None:
-            # Last words that a slow terminal has held up are still shown.
+            # Last words that are still in a socket are shown.
             return (now < self._deadline or (java_gone and bool(ready))) and len(self._signals) < 2
         if self._signals[:1] == [signal.SIGINT]:
             self._stop("Stopped by Ctrl-C.")
         elif self._signals:
             self._stop(f"Stopped by {signal.Signals(self._signals[0]).name}.")
             self._status = 128 + self._signals[0]
-        elif self._tasks.all_started:
+        elif self._observer.full:
+            self._fail(f"Stopped, because {MAX_BACKLOG_BYTES / 1e9:g} GB of output is waiting to be read.")
+        elif self._started_at is not None or self._tasks.all_started:
             self._started_at = self._started_at or now
             self._observer.counts(self._tasks.counts())
             if self._tasks.done(now):
@@ -129,9 +131,11 @@ class Watch:
             self._selector.register(process.connection, selectors.EVENT_READ, lines)
             return
         lines, data = key.data, os.read(key.fd, 2**18)
-        *whole, lines.rest = (lines.rest + data).split(b"\n")
-        for line in whole if data else filter(None, [lines.rest]):
-            lines.on_line(line.decode(errors="replace"))
+        lines.rest += data
+        if b"\n" in data or not data:
+            *whole, lines.rest = lines.rest.split(b"\n")
+            for line in whole if data else filter(None, [lines.rest]):
+                lines.on_line(line.decode(errors="replace"))
         if not data:
             self._selector.unregister(key.fileobj)
             lines.on_end()

@@ -3,18 +3,13 @@ package pyshell.local;
 import com.codahale.metrics.Gauge;
 import com.codahale.metrics.MetricRegistry;
 import java.io.File;
-import java.lang.reflect.Field;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.util.Collections;
-import java.util.List;
-import java.util.concurrent.TimeUnit;
-import java.util.stream.Collectors;
 import org.apache.storm.LocalCluster;
 import org.apache.storm.ProcessSimulator;
-import org.apache.storm.daemon.worker.Worker;
 import org.apache.storm.generated.StormTopology;
 import org.apache.storm.metrics2.StormMetricRegistry;
 import org.apache.storm.shade.org.apache.zookeeper.server.NIOServerCnxnFactory;
@@ -43,7 +38,7 @@ public final class LocalRun {
         starter.start();
         try {
             System.in.read();
-            stop(Integer.parseInt(args[3]));
+            Shutdown.within(Integer.parseInt(args[3]));
         } finally {
             // LocalCluster.close() would take seconds, and delete what the components wrote.
             Runtime.getRuntime().halt(0);
@@ -75,9 +70,6 @@ public final class LocalRun {
 
     /** Python cannot see the tuples that wait in Storm's queues, nor tell a quiet JVM from a paused one. */
     private static void reportBacklog() throws InterruptedException, ReflectiveOperationException {
-        // Storm publishes only its first worker's registry.
-        Field registryOfWorker = Worker.class.getDeclaredField("metricRegistry");
-        registryOfWorker.setAccessible(true);
         while (true) {
             Thread.sleep(100);
             if (ProcessSimulator.getAllProcessHandles().isEmpty()) {
@@ -85,27 +77,13 @@ public final class LocalRun {
             }
             long waiting = 0;
             for (Object worker : ProcessSimulator.getAllProcessHandles()) {
-                MetricRegistry metrics = ((StormMetricRegistry) registryOfWorker.get(worker)).getRegistry();
+                // Storm publishes only its first worker's registry.
+                MetricRegistry metrics = ((StormMetricRegistry) Shutdown.field(worker, "metricRegistry")).getRegistry();
                 for (Gauge<?> queue : metrics.getGauges((name, metric) -> name.endsWith("-population")).values()) {
                     waiting += ((Number) queue.getValue()).longValue();
                 }
             }
             LOG.info("{}", waiting);
         }
-    }
-
-    private static void stop(int graceSeconds) throws InterruptedException {
-        List<ProcessHandle> family = ProcessHandle.current().descendants().collect(Collectors.toList());
-        long deadline = System.nanoTime() + TimeUnit.SECONDS.toNanos(graceSeconds);
-        Thread workers = new Thread(ProcessSimulator::killAllProcesses);
-        workers.start();
-        workers.join(graceSeconds * 1000L);
-        // A component that was still opening is not closed by Storm.
-        ProcessHandle.current().children().forEach(ProcessHandle::destroy);
-        while (ProcessHandle.current().children().count() > 0 && System.nanoTime() < deadline) {
-            Thread.sleep(20);
-        }
-        ProcessHandle.current().descendants().forEach(ProcessHandle::destroyForcibly);
-        family.forEach(ProcessHandle::destroyForcibly);
     }
 }

@@ -1,6 +1,6 @@
 import pytest
 
-from pyshell import Bolt, JavaComponent, Spout, Topology
+from pyshell import AsyncBolt, Bolt, JavaComponent, Spout, Topology
 from pyshell.deploy.local.tasks import Tasks
 
 IDLE = {"emitted": 0, "acked": 0, "failed": 0, "received": 0, "open": 0, "busy": False, "finished": False}
@@ -74,3 +74,26 @@ def test_counts_add_up_over_tasks_and_restarts_while_metrics_stay_apart(topology
     tasks.report("up", 2, {**IDLE, "emitted": 1, "metrics": {"depth": 8}}, 0)
     up = tasks.counts()[0]
     assert (up.emitted, up.metrics) == (8, {"depth": [7, 8], "pyshell.restarts": [1, 0]})
+
+
+def test_a_task_has_not_started_while_it_is_in_initialize(topology):
+    tasks = started(topology)
+    tasks.report_queues(0)
+    for task in (1, 2):
+        tasks.report("up", task, IDLE, 0)
+    assert not tasks.all_started
+    tasks.report("down", 3, IDLE, 0)
+    assert tasks.all_started
+
+
+@pytest.mark.parametrize(("bolt", "busy"), [(Bolt(), 0.9), (AsyncBolt(), 0.009)])
+def test_a_bolt_is_as_busy_as_its_busiest_task(topology, bolt, busy):
+    topology.bolt("slow", bolt, topology.nodes["up"].shuffle(), parallelism=2)
+    tasks = started(topology)
+    for task, seconds in [(4, 1), (5, 9)]:
+        tasks.start("slow", task)
+        tasks.report("slow", task, IDLE, 100)
+        metrics = {"pyshell.process.micros": seconds * 10**6, "pyshell.process.inputs": 20}
+        tasks.report("slow", task, {**IDLE, "metrics": metrics}, 110)
+    up, _, slow = tasks.counts()
+    assert (up.busy, slow.busy, slow.seconds_per_input) == (None, pytest.approx(busy), 0.25)
