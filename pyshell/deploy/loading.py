@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyshell.deploy.dependencies import install, requirements_file
+from pyshell.deploy.moving_over import for_older_topology, replacement
 from pyshell.deploy.resources import PACKAGE
 from pyshell.deploy.targets import local_target
 from pyshell.errors import UsageError
@@ -34,7 +35,11 @@ def load_project(file: Path, args: Sequence[str] = (), project: Path | None = No
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         entry = max((index for index, f in enumerate(frames) if f.filename == loader.__file__), default=None)
-        if entry is None or (isinstance(error, UsageError) and entry == len(frames) - 1):
+        if entry is None:
+            raise
+        if isinstance(error, UsageError | SyntaxError | NameError) and (advice := for_older_topology(file)):
+            raise UsageError(f"{file} holds no pyshell topology. {advice}") from None
+        if isinstance(error, UsageError) and entry == len(frames) - 1:
             raise
         theirs = [frame for frame in frames[entry + 1 :] if not frame.filename.startswith("<frozen")]
         if isinstance(error, UsageError):
@@ -42,9 +47,15 @@ def load_project(file: Path, args: Sequence[str] = (), project: Path | None = No
             last = next(f for f in reversed(theirs) if not Path(f.filename).is_relative_to(PACKAGE))
             raise UsageError(f"{last.filename}, line {last.lineno}: {error}") from None
         lines = [*traceback.format_list(theirs), *traceback.format_exception_only(error)]
-        if isinstance(error, ModuleNotFoundError):
-            listing = requirements_file(root) or root / "requirements.txt"
-            lines.append(f"If it is a dependency, list it in {listing}.\n")
-        if isinstance(error, ImportError):
-            lines.append(f"If it is your own code from outside {root}, name your top folder with --project.")
+        lines.append(replacement(error) or _where_to_look(error, root))
         raise UsageError(f"{file} does not load:\n{''.join(lines).rstrip()}") from None
+
+
+def _where_to_look(error: Exception, root: Path) -> str:
+    if not isinstance(error, ImportError) or (error.name or "").partition(".")[0] == "pyshell":
+        return ""
+    listing = requirements_file(root) or root / "requirements.txt"
+    missing = (
+        f"If it is a dependency, list it in {listing}.\n" if isinstance(error, ModuleNotFoundError) else ""
+    )
+    return f"{missing}If it is your own code from outside {root}, name your top folder with --project."
