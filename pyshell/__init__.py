@@ -15,7 +15,8 @@ from pyshell.components import (
     Window,
     WindowedBolt,
 )
-from pyshell.errors import FailTuple, ProtocolError, PyshellError, StormWentAwayError, UsageError
+from pyshell.drpc.client import DRPCClient
+from pyshell.errors import DRPCError, FailTuple, ProtocolError, PyshellError, StormWentAwayError, UsageError
 from pyshell.protocol.handshake import Context
 from pyshell.protocol.tuples import Tuple
 from pyshell.runtime.pipes import take_over_if_greeted as _take_over_if_greeted
@@ -34,6 +35,8 @@ __all__ = [
     "Bolt",
     "Component",
     "Context",
+    "DRPCClient",
+    "DRPCError",
     "FailTuple",
     "JavaComponent",
     "JavaLong",

@@ -3,7 +3,7 @@
 import click
 
 from pyshell import __version__
-from pyshell.cli import build, cluster, export, local
+from pyshell.cli import build, call, cluster, export, local
 from pyshell.cli.terminal import plain
 from pyshell.errors import PyshellError
 
@@ -27,5 +27,14 @@ def main() -> None:
     """Python spouts and bolts on Apache Storm."""
 
 
-for verb in (local.run, build.jar, build.resources, build.new, export.flux, export.graph, *cluster.VERBS):
+for verb in (
+    local.run,
+    call.call,
+    build.jar,
+    build.resources,
+    build.new,
+    export.flux,
+    export.graph,
+    *cluster.VERBS,
+):
     main.add_command(verb)

@@ -5,22 +5,15 @@ import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from typing import Any
 
 import yaml
 
+from pyshell.address import Address as Address
+from pyshell.address import parse_address
 from pyshell.errors import UsageError
 
 DEFAULT_PORT = 6627
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 @dataclass(frozen=True)
@@ -58,18 +51,8 @@ def find_seeds(
         port = settings.get(port_key, None if tls else DEFAULT_PORT)
         if not isinstance(port, int) or not 0 < port < 65536:
             raise UsageError(f"{path} has no port number under {port_key}: add one, or pass --nimbus.")
-    addresses = tuple(dict.fromkeys(_address(name, port) for name in names))
+    addresses = tuple(dict.fromkeys(parse_address(name, port, "Nimbus") for name in names))
     return Seeds(addresses, _tls_context(ca, cert, key) if tls else None)
-
-
-def _address(text: str, default_port: int) -> Address:
-    try:
-        parts = urlsplit(f"//{text}")
-        if parts.hostname and parts.netloc == text and parts.hostname.encode("idna"):
-            return Address(parts.hostname, default_port if parts.port is None else parts.port)
-    except ValueError:
-        pass
-    raise UsageError(f"{text!r} is not a Nimbus address: write HOST or HOST:PORT.")
 
 
 def _storm_yaml() -> tuple[Path, dict[str, Any]]:

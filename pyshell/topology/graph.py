@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pyshell.components import Bolt, Component, Spout, Stream, declared_streams
 from pyshell.components.reliable import MIN_PENDING_KEY
+from pyshell.drpc import calls
 from pyshell.errors import UsageError
 from pyshell.topology.config import (
     TICK,
@@ -17,6 +18,7 @@ from pyshell.topology.config import (
     whole_number,
     with_defaults,
 )
+from pyshell.topology.cycles import QUEUE_SIZE_FOR_CYCLES, QUEUE_SIZE_KEY, on_cycles
 from pyshell.topology.foreign import JavaArgument, JavaComponent, JavaObject, ShellComponent
 
 Kind = Literal["spout", "bolt"]
@@ -47,6 +49,7 @@ class Node:
 
     def __init__(
         self,
+        topology: Topology,
         name: str,
         kind: Kind,
         component: AnyComponent,
@@ -54,6 +57,7 @@ class Node:
         config: dict[str, Any],
         inputs: tuple[Input, ...],
     ) -> None:
+        self._topology = topology
         self.name = name
         self.kind = kind
         self.component = component
@@ -64,6 +68,23 @@ class Node:
 
     def __repr__(self) -> str:
         return f"{self.kind} {self.name!r}"
+
+    def subscribe(self, inputs: Input | Iterable[Input]) -> None:
+        """Gives this bolt more inputs. They may come from itself or a later bolt, which makes a cycle.
+
+        Args:
+            inputs: One grouping or a list of them, as for `Topology.bolt`.
+
+        Raises:
+            UsageError: This is a spout, it reads the stream already, or the stream or a field is unknown.
+
+        Example:
+            fetch.subscribe(parse.fields("host", stream="links"))
+        """
+        if self.kind == "spout":
+            raise UsageError(f"{self} cannot have inputs: subscribe a bolt.")
+        self.inputs = self._topology._checked_inputs(repr(self), inputs, self.inputs)
+        self._topology._connect_replies()
 
     def shuffle(self, *, stream: str = "default") -> Input:
         """Spreads the tuples over the tasks."""
@@ -105,6 +126,7 @@ class Topology:
         self.name = name
         self.config = checked_config(config, f"topology {name!r}")
         self.nodes: dict[str, Node] = {}
+        self._functions: list[Node] = []
 
     def spout(
         self,
@@ -140,6 +162,30 @@ class Topology:
             raise UsageError(f"Nothing reaches {owner}: give it inputs=SOURCE.shuffle(), or a tick.")
         return self._add(name, "bolt", component, parallelism, checked, subscriptions)
 
+    def function(
+        self, name: str, *, parallelism: int | None = None, config: Mapping[str, Any] | None = None
+    ) -> Node:
+        """Declares a DRPC function, as a spout that emits `args` and `return-info` for each call.
+
+        Any bolt whose input has the field `return-info` can answer the call with `self.reply`.
+
+        Args:
+            name: What callers ask for. The spout is named `NAME-calls`.
+            parallelism: How many tasks fetch calls, and how many return results.
+            config: Settings for the spout alone.
+
+        Raises:
+            UsageError: The name is not text, or is taken.
+
+        Example:
+            topology.bolt("shout", Shout(), inputs=topology.function("shout").shuffle())
+        """
+        if not isinstance(name, str) or not name.strip():
+            raise UsageError(f"{name!r} cannot name a function: use text.")
+        code = JavaComponent(calls.SPOUT_CLASS, name, outputs=calls.CALL_FIELDS)
+        self._functions.append(self.spout(f"{name}-calls", code, parallelism=parallelism, config=config))
+        return self._functions[-1]
+
     def storm_config(self, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """What Storm is given: our defaults, under the topology's keys, under `overrides`."""
         config = checked_config({**self.config, **(overrides or {})}, f"topology {self.name!r}")
@@ -151,6 +197,11 @@ class Topology:
         )
         if needed:
             config.setdefault(MIN_PENDING_KEY, int(min(needed, 2**31 - 1)))
+        if on_cycles(self.nodes.values()):
+            config.setdefault(QUEUE_SIZE_KEY, QUEUE_SIZE_FOR_CYCLES)
+        if any(isinstance(node.component, ShellComponent) for node in self.nodes.values()):
+            # Tells a script on our storm.py to drop the metrics that would halt Storm's own host.
+            config.setdefault("pyshell.shell.metrics", [])
         return with_defaults(config)
 
     def _add(
@@ -164,18 +215,39 @@ class Topology:
     ) -> Node:
         if not isinstance(name, str) or not name.strip() or name.startswith("__"):
             raise UsageError(f"{name!r} cannot name a {kind}: use text that does not start with '__'.")
+        if name == calls.REPLIES:
+            raise UsageError(
+                f"{name!r} names the bolt that returns DRPC results: give this {kind} another name."
+            )
         if name in self.nodes:
             raise UsageError(f"There is already a {self.nodes[name]}: give this {kind} another name.")
         _check_component(name, kind, component)
         wanted = class_parallelism(component) if parallelism is None else parallelism
         executors = whole_number(wanted, f"parallelism of {kind} {name!r}")
-        self.nodes[name] = Node(name, kind, component, executors, config, inputs)
+        self.nodes[name] = Node(self, name, kind, component, executors, config, inputs)
+        self._connect_replies()
         return self.nodes[name]
 
-    def _checked_inputs(self, owner: str, inputs: object) -> tuple[Input, ...]:
+    def _connect_replies(self) -> None:
+        """Gives each Python bolt that gets calls a stream for replies, which Storm's ReturnResults reads."""
+        if not self._functions:
+            return
+        for node in self.nodes.values():
+            read = (each.source.streams[each.stream].fields for each in node.inputs)
+            if isinstance(node.component, Bolt) and any(calls.RETURN_INFO in fields for fields in read):
+                node.streams[calls.REPLIES] = Stream(calls.REPLY_FIELDS, calls.REPLIES)
+        repliers = [node for node in self.nodes.values() if calls.REPLIES in node.streams]
+        if repliers:
+            inputs = tuple(node.local_or_shuffle(stream=calls.REPLIES) for node in repliers)
+            tasks = sum(node.parallelism for node in self._functions)
+            self.nodes.pop(calls.REPLIES, None)  # To keep it last.
+            code = JavaComponent(calls.REPLY_CLASS)
+            self.nodes[calls.REPLIES] = Node(self, calls.REPLIES, "bolt", code, tasks, {}, inputs)
+
+    def _checked_inputs(self, owner: str, inputs: object, earlier: Iterable[Input] = ()) -> tuple[Input, ...]:
         listed = inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
         checked: dict[tuple[str, str], Input] = {}
-        for each in listed:
+        for each in (*earlier, *listed):
             if not isinstance(each, Input):
                 raise UsageError(
                     f"{owner} has {each!r} as an input, with no grouping: "

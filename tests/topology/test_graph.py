@@ -1,6 +1,10 @@
 import pytest
+import yaml
 
 from pyshell import Bolt, JavaComponent, JavaLong, ShellComponent, Spout, Stream, Topology, UsageError
+from pyshell.topology.cycles import on_cycles
+from pyshell.topology.flux import to_flux
+from pyshell.topology.mermaid import to_mermaid
 
 
 class Words(Spout):
@@ -107,3 +111,45 @@ def test_a_mistake_is_refused_where_it_is_declared_with_its_fix(topology, words,
     with pytest.raises(UsageError) as refusal:
         MISTAKES[message](topology, words)
     assert message in str(refusal.value)
+
+
+def test_a_bolt_can_subscribe_to_itself_and_to_a_later_bolt(topology, words):
+    relay = ShellComponent("node", "relay.js", outputs=["word"])
+    first = topology.bolt("first", relay, words.shuffle())
+    second = topology.bolt("second", relay, first.shuffle())
+    topology.bolt("after", Sink(), second.shuffle())
+    assert "topology.executor.receive.buffer.size" not in topology.storm_config()
+    first.subscribe([second.fields("word"), first.all()])
+    assert [(each.source, each.grouping) for each in first.inputs] == [
+        (words, "shuffle"),
+        (second, "fields"),
+        (first, "all"),
+    ]
+    assert on_cycles(topology.nodes.values()) == [first, second]
+    assert topology.storm_config()["topology.executor.receive.buffer.size"] == 262_144
+    assert 'n2 -->|"fields(word)"| n1' in to_mermaid(topology)
+    streams = yaml.safe_load(to_flux(topology, "t", {}, "python3", False))["streams"]
+    assert {("second", "first"), ("first", "first")} < {(each["from"], each["to"]) for each in streams}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (lambda words: [words.all(stream="errors"), words.all()], "reads stream 'default' of 'words' twice"),
+        (lambda words: words.fields("wrod", stream="errors"), "groups on 'wrod'"),
+        (lambda words: words, "with no grouping"),
+        (lambda words: Topology("other").spout("words", Words()).all(), "of another topology"),
+    ],
+)
+def test_a_late_subscription_gets_the_usual_checks_and_a_refused_one_changes_nothing(
+    topology, words, inputs, message
+):
+    sink = topology.bolt("sink", Sink(), words.shuffle())
+    with pytest.raises(UsageError, match=message):
+        sink.subscribe(inputs(words))
+    assert len(sink.inputs) == 1
+
+
+def test_a_spout_cannot_subscribe(words):
+    with pytest.raises(UsageError, match="spout 'words' cannot have inputs"):
+        words.subscribe(words.shuffle())

@@ -7,6 +7,7 @@ from pyshell.deploy.local.observer import Observer
 from pyshell.topology import ShellComponent, Topology
 
 LAUNCHER = "pyshell.local.LocalRun"
+FUNCTION_SERVER = "pyshell.local.FunctionServer"
 _SHELL_LOG = re.compile(r"ShellLog pid:\d+, name:(.*)", re.DOTALL)
 _SHELL_ERROR = "Shell Process Exception: "
 _FOREIGN_FRAME = re.compile(

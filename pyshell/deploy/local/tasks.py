@@ -11,6 +11,7 @@ from typing import Any
 
 from pyshell.components import AsyncBolt, Component
 from pyshell.topology import Node, Topology
+from pyshell.topology.cycles import QUEUE_SIZE_FOR_CYCLES, QUEUE_SIZE_KEY, on_cycles
 
 # Each spans about half a second, which fits between the emits of a bolt that ticks every second.
 STILL_REPORTS = 2
@@ -51,6 +52,10 @@ class Tasks:
         self._message_timeout = config.get("topology.message.timeout.secs") or 30
         self._empty_queue_reports = 0
         self._worker_up = False
+        self._on_cycles = [node.name for node in on_cycles(topology.nodes.values())]
+        self._queue_size = config.get(QUEUE_SIZE_KEY) or QUEUE_SIZE_FOR_CYCLES
+        self._waiting = 0
+        self._bolts_worked_at = 0.0
 
     def start(self, component: str, task: int) -> None:
         """A process has taken the task, perhaps from one that died."""
@@ -71,6 +76,8 @@ class Tasks:
         # A spout is asked for tuples all the time, so only a bolt's being busy means work.
         working = status["busy"] if self._nodes[component].kind == "bolt" else not status["finished"]
         state.still_reports = 0 if changed or working else state.still_reports + 1
+        if self._nodes[component].kind == "bolt" and not state.still_reports:
+            self._bolts_worked_at = now
         if status.get("open") != state.status.get("open"):
             state.changed_at = now
         if not state.status:
@@ -78,7 +85,7 @@ class Tasks:
         state.status, state.last_report_at = status, now
 
     def report_queues(self, waiting: int) -> None:
-        self._worker_up = True
+        self._worker_up, self._waiting = True, waiting
         self._empty_queue_reports = 0 if waiting else self._empty_queue_reports + 1
 
     @property
@@ -98,6 +105,16 @@ class Tasks:
             and (not task.status.get("open") or now - task.changed_at > self._message_timeout)
             for tasks in self._tasks.values()
             for task in tasks.values()
+        )
+
+    def deadlock(self, now: float) -> str | None:
+        """What to tell the user, if a queue is full and yet every bolt has long been idle."""
+        idle = self._bolts_worked_at and now - self._bolts_worked_at > self._message_timeout
+        if not (self._on_cycles and idle and self._waiting >= self._queue_size):
+            return None
+        return (
+            f"The cycle through {', '.join(map(repr, self._on_cycles))} is deadlocked, as its queues are "
+            f"full: lower topology.max.spout.pending, or raise {QUEUE_SIZE_KEY}."
         )
 
     def counts(self) -> list[Counts]:

@@ -15,7 +15,7 @@ from typing import Any
 
 from pyshell.deploy.local.cluster import grace_seconds
 from pyshell.deploy.local.spool import MAX_BACKLOG_BYTES, Spool
-from pyshell.deploy.local.storm_log import LAUNCHER, StormLog
+from pyshell.deploy.local.storm_log import FUNCTION_SERVER, LAUNCHER, StormLog
 from pyshell.deploy.local.tasks import Tasks
 from pyshell.topology import Topology
 
@@ -119,6 +119,8 @@ class Watch:
             self._observer.counts(self._tasks.counts())
             if self._tasks.done(now):
                 self._stop("Every source has finished.")
+            elif deadlock := self._tasks.deadlock(now):
+                self._fail(deadlock)
             elif seconds is not None and now - self._started_at >= seconds:
                 self._stop(f"Stopped after {seconds:g} s.")
         return True
@@ -191,6 +193,10 @@ class Watch:
             self._observer.log("java", "info", line)
         elif (record["logger"], record["level"]) == (LAUNCHER, "INFO"):
             self._tasks.report_queues(int(record["text"]))
+        elif (record["logger"], record["level"]) == (FUNCTION_SERVER, "INFO"):
+            self._observer.log("pyshell", "info", record["text"].rstrip())
+        elif record["logger"] == FUNCTION_SERVER:
+            self._fail(record["text"].rstrip())
         else:
             self._log.show(record["logger"], record["level"].lower(), record["text"].rstrip())
             # Even a clean shutdown makes Storm log errors.

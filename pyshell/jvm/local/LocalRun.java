@@ -8,10 +8,12 @@ import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.util.Collections;
+import java.util.Map;
 import org.apache.storm.LocalCluster;
 import org.apache.storm.ProcessSimulator;
 import org.apache.storm.generated.StormTopology;
 import org.apache.storm.metrics2.StormMetricRegistry;
+import org.apache.storm.shade.net.minidev.json.JSONValue;
 import org.apache.storm.shade.org.apache.zookeeper.server.NIOServerCnxnFactory;
 import org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServer;
 import org.apache.storm.utils.Utils;
@@ -47,6 +49,15 @@ public final class LocalRun {
 
     @SuppressWarnings("resource")
     private static void start(File folder, String name, int workers) throws Exception {
+        byte[] json = Files.readAllBytes(new File(folder, "conf.json").toPath());
+        Map<String, Object> conf = Utils.parseJson(new String(json, StandardCharsets.UTF_8));
+        byte[] structure = Files.readAllBytes(new File(folder, "topology.thrift").toPath());
+        StormTopology topology = Utils.thriftDeserialize(StormTopology.class, structure);
+        if (!FunctionServer.start(topology, Utils.merge(Utils.readDefaultConfig(), conf))) {
+            Runtime.getRuntime().halt(1);
+        }
+        conf.remove("drpc.port"); // Storm refuses 0, which asks us for any free port.
+
         // LocalCluster's own ZooKeeper would listen on every interface.
         InetAddress loopback = InetAddress.getLoopbackAddress();
         NIOServerCnxnFactory zookeeper = new NIOServerCnxnFactory();
@@ -63,9 +74,7 @@ public final class LocalRun {
             .withDaemonConf("storm.metricstore.class", "org.apache.storm.metricstore.NoOpMetricStore")
             .withDaemonConf("storm.daemon.metrics.reporter.plugins", Collections.emptyList())
             .build();
-        String conf = new String(Files.readAllBytes(new File(folder, "conf.json").toPath()), StandardCharsets.UTF_8);
-        byte[] topology = Files.readAllBytes(new File(folder, "topology.thrift").toPath());
-        cluster.getNimbus().submitTopology(name, null, conf, Utils.thriftDeserialize(StormTopology.class, topology));
+        cluster.getNimbus().submitTopology(name, null, JSONValue.toJSONString(conf), topology);
     }
 
     /** Python cannot see the tuples that wait in Storm's queues, nor tell a quiet JVM from a paused one. */

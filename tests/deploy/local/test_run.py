@@ -67,6 +67,10 @@ def test_the_run_waits_for_untracked_tuples_but_not_for_ever_for_ticks(seen):
     assert -1 in seen["slow"][0]
 
 
+def test_the_run_waits_for_a_loop_to_end(seen):
+    assert Counter(seen["loop"][0]) == {number: len(NUMBERS) - number for number in NUMBERS}
+
+
 def test_settings_and_args_reach_the_workers(seen):
     assert seen["settings"] == [["component", False, "a=b", ["--for", "a b"]]]
 

@@ -40,6 +40,13 @@ class Note(Bolt):
         print(json.dumps([self.component_name, self.task_id, self.seen]))
 
 
+class Countdown(Note):
+    def process(self, tup):
+        self.seen.append(tup["number"])
+        if tup["number"]:
+            self.emit([tup["number"] - 1])
+
+
 class Unusual(Bolt):
     def initialize(self, conf, context):
         print(json.dumps(["settings", 0, [conf["my.own"], conf["my.flag"], conf["my.text"], sys.argv[1:]]]))
@@ -67,6 +74,8 @@ for name, grouping in inputs.items():
     topology.bolt(name, Note(), inputs=grouping, parallelism=2)
 ticking = topology.bolt("ticking", Note(), inputs=numbers.shuffle(), tick=1)
 topology.bolt("slow", Note(delay=0.04), inputs=ticking.shuffle())
+loop = topology.bolt("loop", Countdown(), inputs=numbers.shuffle())
+loop.subscribe(loop.shuffle())
 for script in ("bare", "on_storm_py"):
     topology.bolt(script, ShellComponent(sys.executable, f"{script}.py"), inputs=numbers.shuffle())
 topology.bolt("unusual", Unusual(), inputs=numbers.shuffle(), config={"my.own": "component"})

@@ -1,0 +1,1 @@
+"""Requests and replies over Storm's DRPC: `calls` is the topology's side, and `client` the caller's."""
