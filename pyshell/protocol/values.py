@@ -27,8 +27,12 @@ _ADVICE = {
 }
 
 
-class _Refused(Exception):
+class Refused(Exception):
     """Says what is wrong with a value; the caller knows its field."""
+
+
+def too_deep() -> Refused:
+    return Refused(f"a value nested more than {MAX_DEPTH} deep, or one that contains itself")
 
 
 class _WholeFloat:
@@ -85,7 +89,7 @@ def _plain_row(values: list[Any], fields: Sequence[str]) -> list[Any]:
     try:
         for value in values:
             row.append(_plain(value, MAX_DEPTH))
-    except _Refused as refusal:
+    except Refused as refusal:
         raise UsageError(f"Field {fields[len(row)]!r} holds {refusal}.") from None
     return row
 
@@ -93,46 +97,46 @@ def _plain_row(values: list[Any], fields: Sequence[str]) -> list[Any]:
 def _plain(value: Any, depth_left: int) -> Any:
     """Rebuilds a value from built-in types, because ujson would round, stringify or call back into others."""
     if isinstance(value, str):
-        return _plain_text(value)
+        return plain_text(value)
     if value is None or value is True or value is False:
         return value
     if isinstance(value, int):
         if not -(2**63) <= value < 2**63:
-            raise _Refused("an integer past 64 bits: send str(value)")
+            raise Refused("an integer past 64 bits: send str(value)")
         return int.__int__(value)
     if isinstance(value, float):
         if not math.isfinite(value):
-            raise _Refused(f"{float(value)}, which JSON cannot carry: send None or text")
+            raise Refused(f"{float(value)}, which JSON cannot carry: send None or text")
         return _WholeFloat(value) if 1e16 <= abs(value) < 1e17 else float.__float__(value)
     if isinstance(value, list | tuple | Mapping):
         if not depth_left:
-            raise _Refused(f"a value nested more than {MAX_DEPTH} deep, or one that contains itself")
+            raise too_deep()
         if isinstance(value, Mapping):
             return {_plain_key(key): _plain(item, depth_left - 1) for key, item in value.items()}
         return [_plain(item, depth_left - 1) for item in value]
-    if _is_numpy_number(value):
+    if is_numpy_number(value):
         return _plain(value.item(), depth_left)
     name = type(value).__name__
     advice = _ADVICE.get(name, "send text, numbers, lists or dicts")
-    raise _Refused(f"a value of type {name}, which JSON cannot carry: {advice}")
+    raise Refused(f"a value of type {name}, which JSON cannot carry: {advice}")
 
 
-def _plain_text(text: str) -> str:
+def plain_text(text: str) -> str:
     if not text.isascii():
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise _Refused(f"a lone surrogate at index {error.start}, which Storm turns into '?'") from None
+            raise Refused(f"a lone surrogate at index {error.start}, which Storm turns into '?'") from None
     return str.__str__(text)
 
 
 def _plain_key(key: Any) -> str:
     if not isinstance(key, str):
-        raise _Refused(f"a dict with the key {key!r:.50}, but JSON keys are text: send str(key)")
-    return _plain_text(key)
+        raise Refused(f"a dict with the key {key!r:.50}, but JSON keys are text: send str(key)")
+    return plain_text(key)
 
 
-def _is_numpy_number(value: Any) -> bool:
+def is_numpy_number(value: Any) -> bool:
     return (
         type(value).__module__ == "numpy"
         and getattr(value, "shape", None) == ()
