@@ -18,6 +18,7 @@ from pyshell.components import (
 from pyshell.drpc.client import DRPCClient
 from pyshell.errors import DRPCError, FailTuple, ProtocolError, PyshellError, StormWentAwayError, UsageError
 from pyshell.protocol.handshake import Context
+from pyshell.protocol.registry import register
 from pyshell.protocol.tuples import Tuple
 from pyshell.runtime.pipes import take_over_if_greeted as _take_over_if_greeted
 from pyshell.topology import JavaComponent, JavaLong, ShellComponent, Topology
@@ -55,4 +56,5 @@ __all__ = [
     "UsageError",
     "Window",
     "WindowedBolt",
+    "register",
 ]

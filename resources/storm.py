@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import pyshell
-from pyshell.components.raw import send_raw
+from pyshell.components.pystorm import send_raw
 
 # Bolt or Spout, once a component runs.
 MODE: type | None = None

@@ -1,17 +1,17 @@
 """What users subclass."""
 
-from pyshell.components.async_bolt import AsyncBolt
-from pyshell.components.batching import BatchingBolt, TicklessBatchingBolt
-from pyshell.components.bolt import Bolt
+from pyshell.components.bolts.async_bolt import AsyncBolt
+from pyshell.components.bolts.batching import BatchingBolt, TicklessBatchingBolt
+from pyshell.components.bolts.bolt import Bolt
+from pyshell.components.bolts.window_bounds import Window
+from pyshell.components.bolts.windowed import WindowedBolt
 from pyshell.components.component import Component
-from pyshell.components.message import Message
-from pyshell.components.reliable import ReliableSpout
-from pyshell.components.retry import Backoff
-from pyshell.components.source import SourceSpout
-from pyshell.components.spout import Spout
+from pyshell.components.spouts.message import Message
+from pyshell.components.spouts.reliable import ReliableSpout
+from pyshell.components.spouts.retry import Backoff
+from pyshell.components.spouts.source import SourceSpout
+from pyshell.components.spouts.spout import Spout
 from pyshell.components.streams import Stream, declared_streams
-from pyshell.components.windowed import WindowedBolt
-from pyshell.components.windows import Window
 
 __all__ = [
     "AsyncBolt",

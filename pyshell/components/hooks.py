@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
+from pyshell.components.settings import own_attribute
 from pyshell.errors import UsageError
 
 HOOKS = (
@@ -18,7 +19,7 @@ def check_hooks(component: object, awaited: bool) -> None:
     """Refuses a hook whose body would never run, since its input would be acked as if it had."""
     for name in HOOKS:
         # A decorator may well run what it wraps, so only the outermost function tells.
-        flags = getattr(getattr(getattr(component, name, None), "__code__", None), "co_flags", 0)
+        flags = getattr(getattr(own_attribute(component, name), "__code__", None), "co_flags", 0)
         where = f"{type(component).__name__}.{name}"
         if flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):
             raise UsageError(f"{where} uses `yield`, which only `source` may: call self.emit(values).")
@@ -27,10 +28,10 @@ def check_hooks(component: object, awaited: bool) -> None:
 
 
 def check_result(result: object) -> None:
-    """The same for a decorated `process`, by what it returned."""
+    """The same for a decorated handler, by what it returned."""
     if isinstance(result, GeneratorType | CoroutineType | AsyncGeneratorType):
         raise UsageError(
-            f"process returned {result!r}, which nothing runs: call self.emit, or use an AsyncBolt."
+            f"A handler returned {result!r}, which nothing runs: call self.emit, or use an AsyncBolt."
         )
 
 

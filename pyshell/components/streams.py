@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from pyshell.components.settings import own_attribute
 from pyshell.errors import UsageError
 
 
@@ -49,7 +50,7 @@ def declared_streams(component: object) -> dict[str, Stream]:
     for stream in declared:
         if streams.setdefault(stream.name, stream) is not stream:
             raise UsageError(f"{owner}.outputs declares the stream {stream.name!r} twice: rename one.")
-    dead_letters = getattr(component, "dead_letter_stream", None)
+    dead_letters = own_attribute(component, "dead_letter_stream")
     if dead_letters is not None and dead_letters not in streams and "default" in streams:
         streams[dead_letters] = Stream(streams["default"].fields, dead_letters)
     return streams

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pyshell.errors import UsageError
-from pyshell.protocol.frames import unexpected
+from pyshell.protocol.wire import unexpected
 
 
 class Context(dict[str, Any]):

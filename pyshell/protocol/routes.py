@@ -5,45 +5,34 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ujson import dumps
-
 from pyshell.errors import UsageError
-from pyshell.protocol.frames import EMIT, EMIT_FOR_TASK_IDS, END
 from pyshell.protocol.handshake import Context
-from pyshell.protocol.values import encode_values
+from pyshell.protocol.values import checked_encoder
+from pyshell.protocol.wire import Wire
 
 
 class Route:
     """One stream, and for a direct emit one task."""
 
-    def __init__(self, stream: str, task: int | None, fields: Sequence[str] | None, unheard: bool) -> None:
+    def __init__(
+        self, wire: Wire, stream: str, task: int | None, fields: Sequence[str] | None, unheard: bool
+    ) -> None:
         self.stream = stream
         self.task = task
         self.fields = fields
+        # Whether nobody subscribes to it.
         self.unheard = unheard
-        self._address = "" if stream == "default" else f'"stream":{dumps(stream)},'
-        if task is not None:
-            # Storm 2.6+ casts this to Long, which small numbers are not; every host then cuts it to 32 bits.
-            self._address += f'"task":{task + 2**32},'
-
-    def encode(self, values: Any) -> str:
-        fields = self.fields
-        if fields is None:
-            fields = [str(at) for at in range(len(values))] if isinstance(values, list | tuple) else []
-        return encode_values(values, fields)
-
-    def frame(self, tracking: str, encoded: str, ask_task_ids: bool = False) -> str:
-        """`tracking` is the frame's `id` or `anchors` member with its comma, or nothing."""
-        return (
-            f'{EMIT_FOR_TASK_IDS if ask_task_ids else EMIT}{self._address}{tracking}"tuple":{encoded}}}{END}'
-        )
+        self.address = wire.address(stream, task)
+        self.encode = checked_encoder(wire.row_encoder(stream), fields)
+        self.decode = wire.decode_row
 
 
 class Routes(dict[tuple[str | None, int | None], Route]):
     """Routes by (stream, direct task), each checked on first use."""
 
-    def __init__(self, context: Context, declared: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, context: Context, declared: Mapping[str, Sequence[str]], wire: Wire) -> None:
         self._context = context
+        self._wire = wire
         # Storm's word counts; `outputs` serves a host that does not say.
         self._fields: Mapping[str, Sequence[str]] | None = context.get(
             "stream->outputfields", declared or None
@@ -61,11 +50,8 @@ class Routes(dict[tuple[str | None, int | None], Route]):
         else:
             self._check_direct(stream, task)
         unheard = bool(self._targets) and not self._targets.get(stream)
-        route = self[key] = Route(stream, task, fields, unheard)
+        route = self[key] = Route(self._wire, stream, task, fields, unheard)
         return route
-
-    def any_declared(self) -> bool:
-        return self._fields is None or not all(name.startswith("__") for name in self._fields)
 
     def _fields_of(self, stream: str) -> Sequence[str] | None:
         if self._fields is None:

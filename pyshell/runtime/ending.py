@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 
 from pyshell.runtime.pipes import Pipes
-from pyshell.runtime.session import Session, Shutdown
+from pyshell.runtime.session import Session
 
 SHORTEST_GRACE = 3.0
 # How long the input that was sent before its end may still be worked on.
@@ -58,15 +58,13 @@ class Ending:
             signal.pthread_kill(self._session.loop_thread, signal.SIGTERM)
 
     def end_children(self) -> None:
-        self._session.stopping = True  # So that our own handler ignores the signal.
+        self._session.begin_closing()  # So that our own handler ignores the signal.
         with suppress(OSError):
             os.killpg(os.getpid(), signal.SIGTERM)
 
     def _on_signal(self, number: int, stack: object) -> None:
-        if not self._session.stopping:
-            self._session.stopping = True
-            self.begin()
-            raise Shutdown
+        self.begin()
+        self._session.interrupt()
 
 
 def _start_reaper() -> None:

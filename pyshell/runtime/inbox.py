@@ -1,4 +1,4 @@
-"""Frames from the host.
+"""Messages from the host.
 
 Nothing is read until the last read is used up, with one exception: the reply to an emit that asks for
 task ids arrives behind further input. Whichever thread is waiting reads for all of them.
@@ -10,11 +10,10 @@ import marshal
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO
 
 from pyshell.errors import StormWentAwayError
-from pyshell.protocol.frames import Decoder, unexpected
-from pyshell.runtime.outbox import Outbox
+from pyshell.protocol.wire import Incoming, Wire, unexpected
 
 BACKLOG_BYTES_IN_MEMORY = 4 * 2**20
 
@@ -24,13 +23,13 @@ class Backlog:
 
     def __init__(self) -> None:
         self._files: deque[IO[bytes]] = deque()
-        self._newest: list[Any] = []
+        self._newest: list[Incoming] = []
         self._bytes = 0
 
     def __bool__(self) -> bool:
         return bool(self._newest or self._files)
 
-    def add(self, frames: list[Any], size: int) -> None:
+    def add(self, messages: list[Incoming], size: int) -> None:
         if self._newest and self._bytes > BACKLOG_BYTES_IN_MEMORY:
             from tempfile import TemporaryFile  # Slow to import and seldom needed.
 
@@ -38,24 +37,24 @@ class Backlog:
             file.write(marshal.dumps(self._newest))
             self._files.append(file)
             self._newest, self._bytes = [], 0
-        self._newest += frames
+        self._newest += messages
         self._bytes += size
 
-    def take(self) -> list[Any]:
+    def take(self) -> list[Incoming]:
         if self._files:
             with self._files.popleft() as file:
                 file.seek(0)
-                frames: list[Any] = marshal.loads(file.read())
+                messages: list[Incoming] = marshal.loads(file.read())
         else:
-            frames, self._newest, self._bytes = self._newest, [], 0
-        return frames
+            messages, self._newest, self._bytes = self._newest, [], 0
+        return messages
 
 
 class Inbox:
-    def __init__(self, read: Callable[[float | None], bytes | None]) -> None:
+    def __init__(self, read: Callable[[float | None], bytes | None], wire: Wire) -> None:
         """`read(timeout)` gives bytes, None when the time is up, or no bytes at the end of input."""
         self._read = read
-        self._decoder = Decoder()
+        self.wire = wire
         self._backlog = Backlog()
         self._replies: deque[list[list[int]]] = deque()
         self._reading = False
@@ -63,30 +62,29 @@ class Inbox:
         self.awaited_by: set[int] = set()
         self._changed = threading.Condition()
 
-    def receive(self, timeout: float | None = None) -> list[Any]:
-        """The next frames; none if the time ran out or a frame is still incomplete."""
+    def receive(self, timeout: float | None = None) -> list[Incoming]:
+        """The next messages; none if the time ran out or a frame is still incomplete."""
         with self._changed:
             if not self._backlog:
                 self._read_or_wait(timeout)
             return self._backlog.take()
 
-    def receive_one(self) -> Any:
-        frames: list[Any] = []
-        while not frames:
-            frames = self.receive()
-        self._backlog.add(frames[1:], 0)
-        return frames[0]
+    def receive_one(self) -> Incoming:
+        messages: list[Incoming] = []
+        while not messages:
+            messages = self.receive()
+        self._backlog.add(messages[1:], 0)
+        return messages[0]
 
-    def ask(self, outbox: Outbox, frame: str) -> list[list[int]]:
+    def ask(self, queue_emit: Callable[[], None]) -> list[list[int]]:
         """Queues an emit that asks for task ids, and returns the slot that its reply will fill."""
         slot: list[list[int]] = []
         with self._changed:  # Replies come in the order of the emits.
+            queue_emit()
             self._replies.append(slot)
-            outbox.frames.append(frame)
         return slot
 
-    def await_reply(self, outbox: Outbox, slot: list[list[int]]) -> list[int]:
-        outbox.flush()
+    def await_reply(self, slot: list[list[int]]) -> list[int]:
         with self._changed:
             self.awaited_by.add(threading.get_ident())
             while not slot:
@@ -107,16 +105,16 @@ class Inbox:
             self._reading = False
             self._changed.notify_all()
         if data:
-            frames = self._decoder.feed(data)
-            self._backlog.add(self._without_replies(frames) if self._replies else frames, len(data))
+            messages = self.wire.feed(data)
+            self._backlog.add(self._without_replies(messages) if self._replies else messages, len(data))
         elif data is not None:
-            self._decoder.finish()
+            self.wire.finish()
             raise StormWentAwayError("Storm closed this component's input.")
 
-    def _without_replies(self, frames: list[Any]) -> list[Any]:
-        for frame in frames:
-            if isinstance(frame, list):
+    def _without_replies(self, messages: list[Incoming]) -> list[Incoming]:
+        for kind, *rest in messages:
+            if kind == "task_ids":
                 if not self._replies:
-                    raise unexpected(frame, "no more task ids")
-                self._replies.popleft().append(frame)
-        return [frame for frame in frames if not isinstance(frame, list)]
+                    raise unexpected(rest[0], "no more task ids")
+                self._replies.popleft().append(rest[0])
+        return [message for message in messages if message[0] != "task_ids"]

@@ -6,8 +6,8 @@ import logging
 import os
 
 from pyshell.errors import UsageError
-from pyshell.protocol.frames import LOG_LEVELS
 from pyshell.protocol.handshake import Handshake
+from pyshell.protocol.wire import LOG_LEVELS
 
 DEFAULT_FILE = "pystorm_{topology_name}_{component_name}_{task_id}_{pid}.log"
 DEFAULT_FORMAT = "%(asctime)s - %(name)s - %(levelname)s - %(message)s"

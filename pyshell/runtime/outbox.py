@@ -1,11 +1,11 @@
-"""Frames on their way to the host.
+"""Messages on their way to the host.
 
-1. Frames leave in the order in which they were appended, so an ack never passes its input's emits.
+1. Messages leave in the order in which they were appended, so an ack never passes its input's emits.
 2. Once a write fails or is interrupted nothing more is written, so no ack follows lost output.
-3. No frame waits much longer than LINGER, whatever the handlers do.
+3. No message waits much longer than LINGER, whatever the handlers do.
 4. While the host does not read, senders wait.
 
-Hot paths inline `send`.
+The ledger appends to `messages` under a lock of its own, and its caller then sees to `needs_attention`.
 """
 
 from __future__ import annotations
@@ -16,13 +16,15 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from pyshell.errors import StormWentAwayError
+from pyshell.protocol.wire import Outgoing, Wire
 
 LINGER = 0.004
 
 
 class Outbox:
-    def __init__(self, write: Callable[[bytes], object]) -> None:
-        self.frames: list[str] = []
+    def __init__(self, write: Callable[[bytes], object], wire: Wire) -> None:
+        self.wire = wire
+        self.messages: list[Outgoing] = []
         # One flag for all the rare cases, so that a send pays for one test and takes no lock.
         self.needs_attention = False
         self.writes = 0
@@ -30,18 +32,19 @@ class Outbox:
         self._write = write
         self._lock = threading.RLock()
         self._broken = ""
+        self._loss_matters = True
         self._dozing = False
         self._alarm = threading.Event()
 
-    def send(self, frame: str) -> None:
-        self.frames.append(frame)
+    def send(self, message: Outgoing) -> None:
+        self.messages.append(message)
         if self.needs_attention:
             self.attend()
 
-    def post(self, frame: str) -> None:
+    def post(self, message: Outgoing) -> None:
         """A send that never waits and never raises."""
         if not self._broken:
-            self.frames.append(frame)
+            self.messages.append(message)
             self._alarm.set()
 
     def attend(self) -> None:
@@ -52,20 +55,31 @@ class Outbox:
             self.flush()
 
     def flush(self) -> None:
+        try:
+            self._write_all()
+        except StormWentAwayError:
+            if self._loss_matters:
+                raise
+
+    def ignore_loss(self) -> None:
+        """From now on a host that has gone is no error, so that it cannot cut `close()` short."""
+        self._loss_matters = False
+
+    def _write_all(self) -> None:
         with self._lock:
-            frames = self.frames
+            messages = self.messages
             if self._broken:
-                frames.clear()
+                messages.clear()
                 self.needs_attention = True
                 raise StormWentAwayError(self._broken)
             # `writing` is set here only if a finaliser or a signal handler logs in the middle of a write.
-            if self.writing or not frames:
+            if self.writing or not messages:
                 return
             try:
                 self.writing = True
-                count = len(frames)
-                data = "".join(frames[:count]).encode()
-                del frames[:count]
+                count = len(messages)
+                data = self.wire.encode(messages[:count])
+                del messages[:count]
                 self._write(data)
                 self.writes += 1
             except BaseException:
@@ -85,7 +99,7 @@ class Outbox:
             while True:
                 self._alarm.clear()
                 self._dozing = self.needs_attention = True
-                if not self.frames:
+                if not self.messages:
                     self._alarm.wait()
                 self._dozing = self.needs_attention = False
                 self._flush_until_quiet()
@@ -95,7 +109,7 @@ class Outbox:
         while writes != self.writes:
             writes = self.writes
             time.sleep(LINGER)
-            if self.frames and writes == self.writes:
+            if self.messages and writes == self.writes:
                 self.needs_attention = True
-                self.flush()
+                self._write_all()
                 self.needs_attention = False

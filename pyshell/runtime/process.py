@@ -12,19 +12,30 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
+
+from ujson import dumps
 
 from pyshell.errors import ProtocolError, StormWentAwayError
-from pyshell.protocol.frames import frame, shorten
 from pyshell.protocol.handshake import Handshake
+from pyshell.protocol.json_wire import JsonWire
+from pyshell.protocol.wire import command, shorten
 from pyshell.runtime.ending import Ending
 from pyshell.runtime.inbox import Inbox
 from pyshell.runtime.log_settings import apply_log_settings
 from pyshell.runtime.outbox import Outbox
 from pyshell.runtime.pipes import Pipes, redirect_output, take_over
 from pyshell.runtime.reporter import PERIOD, StormHandler, describe
-from pyshell.runtime.session import Loop, Session, Shutdown
+from pyshell.runtime.session import Session, Shutdown
 from pyshell.runtime.watchdog import INTERVAL, Watchdog
+
+
+class Loop(Protocol):
+    def start(self) -> None: ...
+    def step(self) -> None: ...
+    def stop(self) -> None: ...
+    def send_metrics(self) -> None: ...
+    def status(self) -> dict[str, Any]: ...
 
 
 class Servable(Protocol):
@@ -36,11 +47,12 @@ def serve(load: Callable[[str], Servable], launched: bool = False) -> NoReturn:
     if os.isatty(0):
         sys.exit("Storm starts this component and talks to it on stdin. Try `pyshell run TOPOLOGY_FILE`.")
     pipes = take_over()
-    inbox, outbox = Inbox(pipes.read), Outbox(pipes.write)
+    wire = JsonWire()
+    inbox, outbox = Inbox(pipes.read, wire), Outbox(pipes.write, wire)
     try:
-        handshake = Handshake(inbox.receive_one())
+        handshake = Handshake(inbox.receive_one()[-1])
         with open(os.path.join(handshake.pid_dir, str(os.getpid())), "w"):
-            outbox.send(frame(pid=os.getpid()))
+            outbox.send(dumps({"pid": os.getpid()}).encode())
         outbox.flush()
     except (ProtocolError, StormWentAwayError, OSError) as error:
         sys.exit(f"pyshell: no handshake. {error}")
@@ -76,7 +88,7 @@ class Process:
                 while True:
                     loop.step()
             finally:
-                session.stopping = True
+                session.begin_closing()
         except BaseException as error:
             if os.getpid() != self._pid:
                 self._leave_forked_child(error)
@@ -133,7 +145,7 @@ class Process:
         self._pipes.capture.drain()
         session.reporter.mirror("crash", text=text)
         with suppress(StormWentAwayError, ProtocolError, OSError):
-            session.outbox.send(frame(command="error", msg=shorten(text)))
+            session.outbox.send(command("error", msg=shorten(text)))
             session.outbox.flush()
             if self._loop is None and threading.get_ident() == session.loop_thread:
                 # A stock spout host reads only after it has written, and would see just a broken pipe.
@@ -162,8 +174,7 @@ class Process:
         session.reporter.summarise()
         self._report_status()
         session.reporter.mirror("closed")
-        with suppress(StormWentAwayError):
-            session.outbox.flush()
+        session.outbox.flush()
         return status
 
     def _after_fork(self) -> None:

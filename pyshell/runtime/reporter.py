@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from pyshell.errors import StormWentAwayError, UsageError
-from pyshell.protocol.frames import LOG_LEVELS, frame, shorten
+from pyshell.protocol.wire import LOG_LEVELS, command, log_command, shorten
 from pyshell.runtime.outbox import Outbox
 
 # Storm itself keeps no more errors than this.
@@ -49,11 +49,11 @@ class Reporter:
         if level not in LOG_LEVELS:
             raise UsageError(f"Unknown log level {level!r}; the levels are {', '.join(LOG_LEVELS)}.")
         self.mirror("log", level=level, text=text)
-        self._send(frame(command="log", msg=shorten(text), level=LOG_LEVELS[level]))
+        self._send(log_command(text, level))
 
     def output(self, line: str) -> None:
         self.mirror("output", text=line)
-        self._send(frame(command="log", msg=shorten(line), level=LOG_LEVELS["info"]))
+        self._send(log_command(line, "info"))
 
     def warn(self, text: str) -> None:
         if self._throttles["warnings"].allows():
@@ -69,7 +69,7 @@ class Reporter:
         if self._throttles["errors"].allows():
             text = text if cause is None else f"{text}\n{describe(cause)}"
             self.mirror("error", text=text)
-            self._send(frame(command="error", msg=shorten(text)))
+            self._send(command("error", msg=shorten(text)))
         elif only_record:
             self.log(text, "error")
 
@@ -79,10 +79,10 @@ class Reporter:
             if count := throttle.take_held_back():
                 text = f"{count} more {kind} were not reported."
                 self.mirror("log", level="warn", text=text)
-                self._outbox.post(frame(command="log", msg=text, level=LOG_LEVELS["warn"]))
+                self._outbox.post(log_command(text, "warn"))
 
-    def _send(self, report: str) -> None:
-        # A log line must not cut `close()` short.
+    def _send(self, report: bytes) -> None:
+        # The loop finds out by itself, and a log line may come from any thread.
         with suppress(StormWentAwayError):
             self._outbox.send(report)
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 from pyshell.protocol.handshake import Handshake
 from pyshell.runtime.inbox import Inbox
@@ -18,6 +16,8 @@ class Shutdown(BaseException):
 
 
 class Session:
+    """Stopping is decided here. A session runs, may be interrupted, and then closes."""
+
     def __init__(
         self,
         handshake: Handshake,
@@ -41,61 +41,27 @@ class Session:
         # Whether a handler's exception leaves the loop, whatever `exit_on_exception` says.
         self.reraise = reraise
         self.loop_thread = threading.get_ident()
-        self.stopping = False
         # For the watchdog: a session that is busy and makes no progress has stalled.
         self.busy = True
         self.progress = 0
+        # Other threads wait on this, and end when it is set.
+        self.closing = threading.Event()
+        self._interrupted = self._closing_begun = False
 
-
-class Loop(ABC):
-    """Feeds a component from its session."""
-
-    kind: str
-
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.outbox = session.outbox
-        self.emitted = self.acked = self.failed = 0
-
-    @abstractmethod
-    def start(self) -> None: ...
-
-    @abstractmethod
-    def handle(self, frames: list[Any]) -> None: ...
-
-    @abstractmethod
-    def stop(self) -> None: ...
-
-    @abstractmethod
-    def send_metrics(self) -> None:
-        """Called from another thread, and never waits."""
-
-    def wake_at(self) -> float | None:
-        """When `wake` is due, by the session's clock, even if no input comes."""
-        return None
-
-    def wake(self) -> None:  # noqa: B027
-        """Does the work that `wake_at` announced."""
-
-    def status(self) -> dict[str, Any]:
-        """Totals for `pyshell run`. Called from another thread."""
-        return {"emitted": self.emitted, "acked": self.acked, "failed": self.failed}
-
-    def step(self) -> None:
-        """Writes all output, waits for input or a timer, and handles what came."""
-        session = self.session
-        self.outbox.flush()
-        due = self.wake_at()
-        session.busy = False
-        frames = session.inbox.receive(None if due is None else max(0.0, due - session.clock()))
-        session.busy = True
-        self.work(frames)
-        if session.stopping:
+    def interrupt(self) -> None:
+        """For a signal handler: unwinds whatever the loop's thread is doing, unless it is closing already."""
+        if not (self._interrupted or self._closing_begun):
+            self._interrupted = True
             raise Shutdown
 
-    def work(self, frames: list[Any]) -> None:
-        self.handle(frames)
-        due = self.wake_at()
-        if due is not None and due <= self.session.clock():
-            self.session.progress += 1
-            self.wake()
+    def checkpoint(self) -> None:
+        """Follows every handler. One that swallowed Shutdown left its work unfinished, and must not ack."""
+        self.progress += 1
+        if self._interrupted:
+            raise Shutdown
+
+    def begin_closing(self) -> None:
+        """From here on handlers run to their end, as when `close()` processes the last batches."""
+        self._closing_begun, self._interrupted = True, False
+        self.outbox.ignore_loss()
+        self.closing.set()

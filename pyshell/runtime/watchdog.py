@@ -1,7 +1,7 @@
 """Tells slow from stuck.
 
-Storm halts a worker whose child is silent for the heartbeat timeout. So while a handler runs we speak for
-it, until the stall limit. That takes the GIL: when C code holds it, only faulthandler can say where.
+Storm halts a worker whose child is silent for the heartbeat timeout. So while a handler runs we send
+keepalives, until the stall limit. That takes the GIL: when C code holds it, only faulthandler can say where.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import threading
 import traceback
 from collections.abc import Callable
 
-from pyshell.protocol.frames import LOG_LEVELS, frame
+from pyshell.protocol.wire import log_command
 from pyshell.runtime.session import Session
 
 STALL_LIMIT_KEY = "pyshell.stall.limit.secs"
@@ -20,7 +20,7 @@ DEFAULT_STALL_LIMIT = 300.0
 INTERVAL = 0.25
 
 # Not `sync`, which would end a spout's turn.
-KEEPALIVE = frame(command="log", msg="pyshell: still working", level=LOG_LEVELS["trace"])
+KEEPALIVE = log_command("pyshell: still working", "trace")
 
 
 class Watchdog:

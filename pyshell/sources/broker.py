@@ -16,10 +16,10 @@ from collections.abc import Hashable, Sequence
 from inspect import iscoroutinefunction, isgeneratorfunction
 from typing import Any
 
-from pyshell.components.message import Message
-from pyshell.components.reliable import ReliableLoop, ReliableSpout
+from pyshell.components.spouts.loop import SpoutLoop
+from pyshell.components.spouts.message import Message
+from pyshell.components.spouts.reliable import ReliableSpout, RetryCache
 from pyshell.errors import UsageError
-from pyshell.runtime.session import Session
 
 # The longest that the client's thread waits before it looks around again.
 POLL_SECONDS = 0.1
@@ -39,8 +39,6 @@ class LeasedMessage(Message):
 
 
 class BrokerSpout(ReliableSpout):
-    _storm: BrokerLoop
-
     def decode(self, record: Any, /) -> Sequence[Any] | None:
         raise NotImplementedError
 
@@ -49,20 +47,18 @@ class BrokerSpout(ReliableSpout):
 
     def _released(self, message: Message, acked: bool) -> None:
         if isinstance(message, LeasedMessage):
-            self._storm.settle(message.lease, message.number, acked)
+            self._storm.policy.settle(message.lease, message.number, acked)
 
     def _set(self, **settings: object) -> None:
         """Arguments of the constructor win over attributes of the class."""
         vars(self).update({name: value for name, value in settings.items() if value is not None})
 
 
-class BrokerLoop(ReliableLoop):
+class BrokerReader(RetryCache):
     spout: BrokerSpout
 
-    def __init__(self, spout: BrokerSpout, session: Session) -> None:
-        super().__init__(spout, session)
-        # Cuts the client's rests short.
-        self.closing = threading.Event()
+    def __init__(self, loop: SpoutLoop) -> None:
+        super().__init__(loop)
         self._settled: deque[tuple[Lease, int, bool]] = deque()
         self._client_thread = threading.Thread(target=self._run, name="pyshell-broker", daemon=True)
         self._failure: BaseException | None = None
@@ -73,7 +69,7 @@ class BrokerLoop(ReliableLoop):
 
     @abstractmethod
     def read(self) -> None:
-        """The client's thread. Returns once the session is stopping."""
+        """The client's thread. Returns once the session is closing."""
 
     @abstractmethod
     def confirm(self, lease: Any, number: int, acked: bool) -> None:
@@ -81,7 +77,7 @@ class BrokerLoop(ReliableLoop):
 
     def start(self) -> None:
         super().start()
-        self._route = self.routes[None, None]
+        self._route = self.loop.routes[None, None]
         self._check_decode()
         self.prepare()
         self._client_thread.start()
@@ -96,7 +92,6 @@ class BrokerLoop(ReliableLoop):
             raise UsageError(f"{name} has {len(fields)} fields, so it must define decode(self, record).")
 
     def stop(self) -> None:
-        self.closing.set()
         self._room.set()
         self._client_thread.join(CLOSE_SECONDS)
         super().stop()
@@ -142,7 +137,7 @@ class BrokerLoop(ReliableLoop):
             values = self.spout.decode(record)
             encoded = None if values is None else self._route.encode(values)
         except Exception as error:
-            if self.is_fatal(error):
+            if self.loop.is_fatal(error):
                 raise
             text = (
                 f"{type(self.spout).__name__} gives up on what it cannot decode ({error!r:.200}): {record!r}"

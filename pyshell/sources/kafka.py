@@ -7,9 +7,9 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pyshell.components.spouts.loop import SpoutLoop
 from pyshell.errors import UsageError
-from pyshell.runtime.session import Session
-from pyshell.sources.broker import POLL_SECONDS, BrokerLoop, BrokerSpout, Lease
+from pyshell.sources.broker import POLL_SECONDS, BrokerReader, BrokerSpout, Lease
 
 DEFAULTS = {"auto.offset.reset": "earliest", "auto.commit.interval.ms": 1000}
 # The client commits what we store: in the background, when a partition is taken away, and when it closes.
@@ -56,8 +56,8 @@ class KafkaSpout(BrokerSpout):
         """The values to emit, or None to skip the record. By default its value as UTF-8 text."""
         return [None if record.value is None else record.value.decode()]
 
-    def _make_loop(self, session: Session) -> KafkaLoop:
-        return KafkaLoop(self, session)
+    def _make_policy(self, loop: SpoutLoop) -> KafkaReader:
+        return KafkaReader(loop)
 
 
 class Partition(Lease):
@@ -72,7 +72,7 @@ class Partition(Lease):
         return min([self.read_up_to, *self.open.values()])
 
 
-class KafkaLoop(BrokerLoop):
+class KafkaReader(BrokerReader):
     spout: KafkaSpout
 
     def prepare(self) -> None:
@@ -113,16 +113,16 @@ class KafkaLoop(BrokerLoop):
                 on_lost=self._on_lost,
             )
             store_at = 0.0
-            while not self.session.stopping:
-                self._set_paused(not (self.active and self._wait_for_room()))
+            while not self.session.closing.is_set():
+                self._set_paused(not (self.loop.active and self._wait_for_room()))
                 event = consumer.poll(0 if self._paused else POLL_SECONDS)
                 if event is not None:
                     self._on_event(event)
                 if time.monotonic() >= store_at:
                     store_at = time.monotonic() + POLL_SECONDS
                     self._store_offsets()
-                if not self.active:
-                    self.closing.wait(POLL_SECONDS)
+                if not self.loop.active:
+                    self.session.closing.wait(POLL_SECONDS)
             self._store_offsets()
         finally:
             consumer.close()
@@ -130,7 +130,7 @@ class KafkaLoop(BrokerLoop):
     def _wait_for_room(self) -> bool:
         if not self.has_room():
             self._room.clear()
-            if not self.has_room() and not self.session.stopping:
+            if not self.has_room() and not self.session.closing.is_set():
                 self._room.wait(POLL_SECONDS if self._paused else PAUSE_AFTER_SECONDS)
         return self.has_room()
 

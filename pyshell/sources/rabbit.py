@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pyshell.components.retry import Backoff
+from pyshell.components.spouts.loop import SpoutLoop
+from pyshell.components.spouts.retry import Backoff
 from pyshell.errors import UsageError
-from pyshell.runtime.session import Session
-from pyshell.sources.broker import POLL_SECONDS, BrokerLoop, BrokerSpout, Lease
+from pyshell.sources.broker import POLL_SECONDS, BrokerReader, BrokerSpout, Lease
 
 MAX_PREFETCH = 2**16 - 1
 RECONNECT = Backoff(first=0.5, cap=5.0)
@@ -40,8 +40,8 @@ class RabbitSpout(BrokerSpout):
         """The values to emit, or None to skip the message. By default its body as UTF-8 text."""
         return [delivery.body.decode()]
 
-    def _make_loop(self, session: Session) -> RabbitLoop:
-        return RabbitLoop(self, session)
+    def _make_policy(self, loop: SpoutLoop) -> RabbitReader:
+        return RabbitReader(loop)
 
 
 class Channel(Lease):
@@ -51,7 +51,7 @@ class Channel(Lease):
         self.channel = channel
 
 
-class RabbitLoop(BrokerLoop):
+class RabbitReader(BrokerReader):
     spout: RabbitSpout
     _connection: Any = None
 
@@ -77,7 +77,7 @@ class RabbitLoop(BrokerLoop):
         self._failures = 0
 
     def read(self) -> None:
-        while not self.session.stopping:
+        while not self.session.closing.is_set():
             try:
                 self._connection = self._pika.BlockingConnection(self._parameters)
             except Exception as error:  # Besides its own, pika lets through the errors of DNS and TLS.
@@ -100,10 +100,10 @@ class RabbitLoop(BrokerLoop):
 
         try:
             channel.basic_qos(prefetch_count=self._prefetch)
-            while not self.session.stopping:
+            while not self.session.closing.is_set():
                 if not channel.is_open:
                     raise self._pika.exceptions.AMQPChannelError("The broker closed the channel.")
-                if not self.active:
+                if not self.loop.active:
                     for tag in channel.consumer_tags:
                         channel.basic_cancel(tag)
                 elif not channel.consumer_tags and self.has_room():
@@ -135,4 +135,4 @@ class RabbitLoop(BrokerLoop):
             f"{type(self.spout).__name__} cannot read the queue {self.spout.queue!r} at "
             f"{self._parameters.host}:{self._parameters.port}, and keeps trying: {error!r}"
         )
-        self.closing.wait(RECONNECT.delay(self._failures))
+        self.session.closing.wait(RECONNECT.delay(self._failures))

@@ -13,8 +13,9 @@ from ujson import loads
 from pyshell.components import Bolt, Stream, declared_streams
 from pyshell.errors import UsageError
 from pyshell.protocol.handshake import Handshake
+from pyshell.protocol.json_values import encode_json
 from pyshell.protocol.tuples import HEARTBEAT_STREAM, TICK_STREAM, Tuple, named_values
-from pyshell.protocol.values import encode_values
+from pyshell.protocol.values import checked_encoder
 from pyshell.testing.harness import Harness, make_handshake
 from pyshell.testing.host import Emit, Frame, Host, WorkerHalted
 from pyshell.topology.config import TICK
@@ -67,7 +68,7 @@ class BoltHarness(Harness[BoltT]):
             raise UsageError(
                 f"feed takes a list with a value for each of {list(fields)}, not {values!r:.200}."
             )
-        row = named_values(fields, loads(encode_values(values, fields)))
+        row = named_values(fields, loads(checked_encoder(encode_json, fields)(values)))
         tup = self._bolt_host.open_input(source, stream, context.tasks(source)[0], row)
         self._send(as_frame(tup))
         return tup

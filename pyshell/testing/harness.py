@@ -15,6 +15,7 @@ from ujson import dumps, loads
 from pyshell.components import Component, Stream, declared_streams
 from pyshell.errors import UsageError
 from pyshell.protocol.handshake import Handshake
+from pyshell.protocol.json_wire import JsonWire
 from pyshell.runtime.inbox import Inbox
 from pyshell.runtime.log_settings import apply_log_settings
 from pyshell.runtime.outbox import Outbox
@@ -145,7 +146,7 @@ class Harness(Generic[ComponentT]):
             return
         self._send()
         while host.now < end:
-            timer = self._loop.wake_at()
+            timer = self._loop.policy.wake_at()
             host.now = max(host.now, min(end, host.next_event(), end if timer is None else timer))
             self._send(*host.due_inputs())
 
@@ -177,14 +178,14 @@ class Harness(Generic[ComponentT]):
             return
         try:
             with self._running():
-                self._session.stopping = True
                 self._loop.stop()
                 self._send_metrics()
         finally:
             self._end()
 
     def _end(self) -> None:
-        self._pipe.closed = self._session.stopping = True
+        self._pipe.closed = True
+        self._session.begin_closing()
         for handler in self._log_handlers:
             handler.close()
 
@@ -192,7 +193,8 @@ class Harness(Generic[ComponentT]):
         self.component = component
         self._pipe = pipe = Pipe(self._host.handle)
         self._other_threads = set(threading.enumerate())
-        inbox, outbox = Inbox(pipe.read), Outbox(pipe.write)
+        wire = JsonWire()
+        inbox, outbox = Inbox(pipe.read, wire), Outbox(pipe.write, wire)
         session = Session(
             self._host.handshake, inbox, outbox, lambda: self.now, launched=True, reraise=self._reraise
         )

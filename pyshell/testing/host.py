@@ -11,8 +11,8 @@ from typing import Any
 from ujson import dumps
 
 from pyshell.errors import StormWentAwayError
-from pyshell.protocol.frames import END, Decoder
 from pyshell.protocol.handshake import Handshake
+from pyshell.protocol.json_wire import END, JsonFrames
 from pyshell.protocol.tuples import Tuple
 
 FEATURES = ["stderr", "restart", "reset_timeout", "metrics"]
@@ -45,17 +45,17 @@ class Pipe:
         self.closed = False
         self._handle = handle
         self._replies: deque[list[int]] = deque()
-        self._decoder = Decoder()
+        self._decoder = JsonFrames()
         self._loop_thread = threading.get_ident()
 
     def read(self, timeout: float | None) -> bytes | None:
         if self.closed or self.halt:
             return b""
         if self._replies:
-            return (dumps(self._replies.popleft()) + END).encode()
+            return dumps(self._replies.popleft()).encode() + END
         # One at a time, so that an exception that reaches the test loses no other input.
         if self.inputs and threading.get_ident() == self._loop_thread:
-            return (dumps(self.inputs.popleft()) + END).encode()
+            return dumps(self.inputs.popleft()).encode() + END
         return None
 
     def write(self, data: bytes) -> None:

@@ -98,7 +98,7 @@ class SpoutHarness(Harness[SpoutT]):
         self.next()
 
     def _users_id(self, wire_id: str) -> Any:
-        token = self.component._storm.in_flight.get(wire_id, wire_id)
+        token = self.component._storm.in_flight.get(int(wire_id), wire_id)
         return token.id if isinstance(token, Message) else token
 
 

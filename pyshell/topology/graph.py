@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from pyshell.components import Bolt, Component, Spout, Stream, declared_streams
-from pyshell.components.reliable import MIN_PENDING_KEY
+from pyshell.components.spouts.reliable import MIN_PENDING_KEY
 from pyshell.drpc import calls
 from pyshell.errors import UsageError
 from pyshell.topology.config import (

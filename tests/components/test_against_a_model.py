@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from pyshell import Bolt, FailTuple, ReliableSpout, StormWentAwayError, UsageError
 from pyshell.protocol.handshake import Handshake
+from pyshell.protocol.json_wire import JsonWire
 from pyshell.runtime.inbox import Inbox
 from pyshell.runtime.outbox import Outbox
 from pyshell.runtime.session import Session
@@ -65,7 +66,7 @@ class Model:
         self.now = 0.0
 
     def run(self, component):
-        inbox, outbox = Inbox(self.read), Outbox(self.write)
+        inbox, outbox = Inbox(self.read, JsonWire()), Outbox(self.write, JsonWire())
         session = Session(Handshake(handshake("")), inbox, outbox, lambda: self.now, launched=True)
         loop = component._attach(session)
         loop.start()

@@ -1,7 +1,11 @@
 """Each input is settled once, and no emit can halt a worker."""
 
 import asyncio
+import contextlib
 import contextvars
+import functools
+import itertools
+import sys
 import threading
 
 import pytest
@@ -96,9 +100,8 @@ def test_an_emit_that_storm_would_reject_raises_and_fails_the_input(emit, cause)
 def test_a_bolt_that_forgets_to_settle_is_warned_once():
     bolt = running(lambda self, tup: None, auto_ack=False)
     bolt.feed([1])
-    heartbeat = {"id": "0", "comp": None, "stream": "__heartbeat", "task": -1, "tuple": []}
     for expected in (0, 0, 1, 1):
-        bolt.component._storm.handle([heartbeat])
+        bolt.component._storm.handle(("sync", False))
         assert len(warnings(bolt)) == expected
         bolt.advance(40)
     assert "leaves inputs unsettled" in warnings(bolt)[0]
@@ -128,16 +131,43 @@ def test_an_emit_before_the_start_says_what_to_do():
         Bolt().emit([1])
 
 
-def test_an_ack_from_another_thread_cannot_slip_between_the_check_and_the_emit(mocker):
-    bolt = running(lambda self, tup: None, auto_ack=False)
-    tup, loop = bolt.feed([1]), bolt.component._storm
-    acker, queue_emit = threading.Thread(target=bolt.component.ack, args=[tup]), loop.queue_emit
-    mocker.patch.object(
-        loop, "queue_emit", lambda *args: (acker.start(), acker.join(0.2), queue_emit(*args))[2]
-    )
-    bolt.component.emit([1], anchors=[tup])
-    acker.join()
-    assert (bolt.values(), bolt.acked) == ([[1]], [tup])
+def interleaved(install, step, first, second):
+    """Runs `first`, and lets `second` run on another thread at its `step`th profiler or debugger event."""
+    other, events = threading.Thread(target=second), itertools.count()
+
+    def hook(frame, event, argument):
+        if next(events) == step:
+            other.start()
+            other.join(0.01)  # It cannot end while `first` holds the ledger's lock.
+        return hook
+
+    install(hook)
+    try:
+        first()
+    finally:
+        install(None)
+    if other.ident is not None:
+        other.join()
+    return other.ident is not None
+
+
+@pytest.mark.parametrize("install", [sys.setprofile, sys.settrace], ids=["profiler", "debugger"])
+@pytest.mark.parametrize("order", [1, -1], ids=["ack during emit", "emit during ack"])
+def test_an_ack_never_passes_an_emit_wherever_a_thread_switch_falls(install, order):
+    contexts, emitted = [], []
+    bolt = running(lambda self, tup: contexts.append(contextvars.copy_context()), auto_ack=False)
+
+    def emit():
+        with contextlib.suppress(UsageError):
+            contexts[-1].run(bolt.component.emit, [1])
+            emitted.append([tup])
+
+    for step in itertools.count():
+        tup = bolt.feed([1])
+        if not interleaved(install, step, *[emit, functools.partial(bolt.component.ack, tup)][::order]):
+            break
+        assert [each.anchors for each in bolt.emits] == emitted and bolt.acked[-1] == tup
+    assert 0 < len(emitted) < step
 
 
 def yields(self, tup):
@@ -160,24 +190,3 @@ def test_a_cancellation_fails_its_tuple_alone():
 
     bolt = running(process, {"reraise": False})
     assert [bolt.feed([1])] == bolt.failed and "CancelledError" in bolt.errors[0]
-
-
-def test_the_ack_on_return_waits_for_another_threads_emit(mocker):
-    checked, threads = threading.Event(), []
-
-    def process(self, tup):
-        threads.append(threading.Thread(target=self.emit, args=[[1]], kwargs={"anchors": [tup]}))
-        threads[0].start()
-        checked.wait()
-
-    def queue_late(*arguments):
-        checked.set()
-        threading.Event().wait(0.2)
-        return queue_emit(*arguments)
-
-    bolt = running(process)
-    queue_emit = bolt.component._storm.queue_emit
-    mocker.patch.object(bolt.component._storm, "queue_emit", queue_late)
-    tup = bolt.feed([1])
-    threads[0].join()
-    assert (bolt.values(), bolt.acked) == ([[1]], [tup])

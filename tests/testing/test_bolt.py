@@ -1,4 +1,5 @@
 import asyncio
+import json
 import queue
 import threading
 import time
@@ -6,7 +7,6 @@ import time
 import pytest
 
 from pyshell import AsyncBolt, Bolt, FailTuple, Spout, Stream, UsageError
-from pyshell.protocol.frames import frame as encode
 from pyshell.testing import BoltHarness, Emit, WorkerHalted
 
 TICK = "topology.tick.tuple.freq.secs"
@@ -39,7 +39,7 @@ class Holds(Bolt):
 
 def write(bolt, **frame):
     """Goes round the library's own checks."""
-    bolt._storm.outbox.send(encode(**frame))
+    bolt._storm.outbox.send(json.dumps(frame).encode())
 
 
 def test_emits_come_with_their_anchors_and_the_input_is_acked():

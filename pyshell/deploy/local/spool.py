@@ -12,7 +12,7 @@ from typing import IO
 from pyshell.deploy.local.observer import Observer
 from pyshell.deploy.local.tasks import Counts
 from pyshell.errors import PyshellError
-from pyshell.protocol.frames import shorten
+from pyshell.protocol.wire import shorten
 
 MAX_BACKLOG_BYTES = 10**9
 _IN_MEMORY_BYTES = 2**22

@@ -10,20 +10,15 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import Any
 
-from pyshell.components.bolt import Bolt
-from pyshell.components.bolt_loop import input_id
-from pyshell.components.holding import (
-    MAX_PENDING_KEY,
-    HoldingLoop,
-    check_positive,
-    outlasts_timeout,
-    time_allowed,
-)
-from pyshell.components.windows import CountWindows, TimeWindows, Window
+from pyshell.components.bolts.bolt import Bolt
+from pyshell.components.bolts.holding import MAX_PENDING_KEY, Holding, outlasts_timeout, time_allowed
+from pyshell.components.bolts.loop import BoltLoop
+from pyshell.components.bolts.window_bounds import CountWindows, TimeWindows, Window
+from pyshell.components.settings import COUNT, SECONDS, SECONDS_FROM_0, check_settings, optional
 from pyshell.errors import UsageError
 from pyshell.protocol.tuples import Tuple
-from pyshell.runtime.session import Session
 
 # As seconds this is the year 5138, and as milliseconds 1973.
 LATEST_EVENT_TIME = 1e11
@@ -41,7 +36,7 @@ class WindowedBolt(Bolt):
     late_stream: str | None = None
     max_wait: float | None = None
 
-    _storm: WindowLoop
+    _storm: Any
 
     def process_window(self, window: Window, /) -> None:
         """Handles one window, which is never empty. An exception fails its inputs."""
@@ -49,23 +44,23 @@ class WindowedBolt(Bolt):
 
     def process(self, tup: Tuple) -> None:
         """Adds the input to its windows."""
-        self._storm.hold(tup)
+        self._storm.policy.hold(tup)
 
     def _inputs_needed(self) -> float:
         return self.window_count if isinstance(self.window_count, int) else math.inf
 
-    def _make_loop(self, session: Session) -> WindowLoop:
-        return WindowLoop(self, session)
+    def _make_policy(self, loop: BoltLoop) -> Windows:
+        return Windows(loop)
 
 
-class WindowLoop(HoldingLoop):
+class Windows(Holding):
     bolt: WindowedBolt
 
-    def __init__(self, bolt: WindowedBolt, session: Session) -> None:
-        super().__init__(bolt, session)
+    def __init__(self, loop: BoltLoop) -> None:
+        super().__init__(loop)
         # By id, oldest first: each input that a window has yet to see, and when it came.
         self._held: OrderedDict[str, tuple[Tuple, float]] = OrderedDict()
-        self._max_pending = session.handshake.number(MAX_PENDING_KEY, math.inf)
+        self._max_pending = loop.session.handshake.number(MAX_PENDING_KEY, math.inf)
 
     def start(self) -> None:
         super().start()
@@ -83,19 +78,21 @@ class WindowLoop(HoldingLoop):
             self._check_inputs(bolt.time_field)
 
     def _checked_wait(self) -> float:
-        bolt, allowed = self.bolt, time_allowed(self)
+        bolt, allowed = self.bolt, time_allowed(self.loop)
         if bolt.max_wait:
             if bolt.max_wait >= allowed and allowed < math.inf:
-                self.session.reporter.warn_once(outlasts_timeout(self, "max_wait", bolt.max_wait))
+                self.session.reporter.warn_once(outlasts_timeout(self.loop, "max_wait", bolt.max_wait))
             return bolt.max_wait
         span = (bolt.window_seconds or 0) + bolt.lag
         if span >= allowed:
-            raise UsageError(outlasts_timeout(self, "window_seconds" + " and lag" * bool(bolt.lag), span))
+            raise UsageError(
+                outlasts_timeout(self.loop, "window_seconds" + " and lag" * bool(bolt.lag), span)
+            )
         return (span + allowed) / 2
 
     def _check_inputs(self, time_field: str) -> None:
         name, late_stream = type(self.bolt).__name__, self.bolt.late_stream
-        late_fields = self.routes[late_stream, None].fields if late_stream else None
+        late_fields = self.loop.routes[late_stream, None].fields if late_stream else None
         for source, streams in self.session.handshake.context.get("source->stream->fields", {}).items():
             for stream, fields in streams.items():
                 if stream.startswith("__"):
@@ -157,10 +154,8 @@ class WindowLoop(HoldingLoop):
             self._held.pop(tup.id, None)
         super().on_exception(error, inputs)
 
-    def settle(self, tup: Tuple | str, verdict: str) -> None:
-        if verdict == "fail":
-            self._held.pop(input_id(tup), None)
-        super().settle(tup, verdict)
+    def on_failed(self, tup_id: str) -> None:
+        self._held.pop(tup_id, None)
 
     def wake_at(self) -> float | None:
         if not self._held:
@@ -195,16 +190,18 @@ def _event_time(tup: Tuple, field: str) -> float:
 
 def _check_settings(bolt: WindowedBolt) -> None:
     name, size = type(bolt).__name__, bolt.window_count or bolt.window_seconds
-    check_positive(bolt, "window_count", whole=True)
-    check_positive(bolt, "window_seconds")
-    check_positive(bolt, "slide", whole=bolt.window_count is not None)
-    check_positive(bolt, "max_wait")
+    check_settings(
+        bolt,
+        window_count=optional(COUNT),
+        window_seconds=optional(SECONDS),
+        slide=optional(SECONDS if bolt.window_count is None else COUNT),
+        max_wait=optional(SECONDS),
+        lag=SECONDS_FROM_0,
+    )
     if size is None or (bolt.window_count and bolt.window_seconds):
         raise UsageError(f"{name} must set one of window_count and window_seconds.")
     if not SHORTEST_SLIDE <= (bolt.slide or size) <= size < math.inf:
         raise UsageError(f"{name} needs a finite window, and a slide from {SHORTEST_SLIDE} up to its size.")
-    if not (isinstance(bolt.lag, int | float) and 0 <= bolt.lag < math.inf):
-        raise UsageError(f"{name}.lag must be a number of seconds from 0, not {bolt.lag!r}.")
     if bolt.time_field and bolt.window_count:
         raise UsageError(f"{name} has a time_field, so it needs window_seconds in place of window_count.")
     if not bolt.time_field and (bolt.lag or bolt.late_stream):

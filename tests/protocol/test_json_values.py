@@ -13,8 +13,12 @@ from hypothesis import strategies as st
 
 from pyshell import Tuple, UsageError
 from pyshell.protocol import values
+from pyshell.protocol.json_values import encode_json
 from pyshell.protocol.tuples import named_values
-from pyshell.protocol.values import encode_values
+
+
+def encode_values(row, fields):
+    return values.checked_encoder(encode_json, fields)(row)
 
 
 class Colour(str, enum.Enum):

@@ -15,19 +15,22 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from pyshell.components import metrics
-from pyshell.components.hooks import as_exception
-from pyshell.components.message import Message
-from pyshell.components.retry import Backoff, Window
-from pyshell.components.spout import Spout, SpoutLoop
-from pyshell.components.unacked import Entry, Unacked
-from pyshell.errors import UsageError
+from pyshell.components.pystorm import Entry, Unacked
+from pyshell.components.settings import COUNT, COUNT_FROM_0, Rule, check_settings, optional
+from pyshell.components.spouts.loop import SpoutLoop, SpoutPolicy
+from pyshell.components.spouts.message import Message
+from pyshell.components.spouts.retry import Backoff, Window
+from pyshell.components.spouts.spout import Spout
 from pyshell.protocol.routes import Route
-from pyshell.runtime.session import Session
+from pyshell.protocol.wire import Encoded
 
 MIN_PENDING_KEY = "pyshell.min.pending"
 # How far a source may run ahead of the window.
 READ_AHEAD = 1000
 READ_AHEAD_BYTES = 64 * 2**20
+BACKOFF = Rule(
+    "a Backoff or the first wait in seconds", lambda value: isinstance(value, Backoff | int | float)
+)
 
 
 class ReliableSpout(Spout):
@@ -38,7 +41,7 @@ class ReliableSpout(Spout):
     max_pending = 10_000
     dead_letter_stream: str | None = None
 
-    _storm: ReliableLoop
+    _storm: Any
 
     def on_ack(self, message: Message, /) -> None:
         """The message's whole tree was processed."""
@@ -52,26 +55,26 @@ class ReliableSpout(Spout):
     @property
     def unacked_tuples(self) -> Mapping[Any, Entry]:
         """A view of the cache: (values, stream, direct task, False) by message id."""
-        return Unacked(self._storm)
+        return Unacked(self._storm.policy)
 
     @property
     def failed_tuples(self) -> Counter[Any]:
         """How often each cached message has been replayed, by id."""
-        messages = [*self._storm.failing, *self._storm.messages()]
+        messages = [*self._storm.policy.failing, *self._storm.policy.messages()]
         return Counter({message.id: message.attempts - 1 for message in messages if message.attempts > 1})
 
     def _released(self, message: Message, acked: bool) -> None:
         """For sources: the message has left the cache, and its dead letter too if it had one."""
 
-    def _make_loop(self, session: Session) -> ReliableLoop:
-        return ReliableLoop(self, session)
+    def _make_policy(self, loop: SpoutLoop) -> RetryCache:
+        return RetryCache(loop)
 
 
-class ReliableLoop(SpoutLoop):
+class RetryCache(SpoutPolicy):
     spout: ReliableSpout
 
-    def __init__(self, spout: ReliableSpout, session: Session) -> None:
-        super().__init__(spout, session)
+    def __init__(self, loop: SpoutLoop) -> None:
+        super().__init__(loop)
         self.cached = self.replays = self.give_ups = 0
         self.waiting: deque[Message] = deque()
         # Lets `fail` look up its message even on the last attempt, when that has left the cache.
@@ -80,12 +83,12 @@ class ReliableLoop(SpoutLoop):
         self._numbers = itertools.count(1)
         self._room = threading.Event()
         self._newest_bytes = 0
-        self._clock = session.clock
-        self._timeout = session.handshake.message_timeout
+        self._clock = self.session.clock
+        self._timeout = self.session.handshake.message_timeout
         self._apply_settings()
-        self.metrics.build_in(metrics.Gauge, "cached", lambda: self.cached)
-        self.metrics.build_in(metrics.Counter, "replays", lambda: self.replays)
-        self.metrics.build_in(metrics.Counter, "give_ups", lambda: self.give_ups)
+        self.loop.metrics.build_in(metrics.Gauge, "cached", lambda: self.cached)
+        self.loop.metrics.build_in(metrics.Counter, "replays", lambda: self.replays)
+        self.loop.metrics.build_in(metrics.Counter, "give_ups", lambda: self.give_ups)
 
     def start(self) -> None:
         super().start()
@@ -93,21 +96,16 @@ class ReliableLoop(SpoutLoop):
 
     def _apply_settings(self) -> None:
         spout, handshake = self.spout, self.session.handshake
-        if not isinstance(spout.max_pending, int) or spout.max_pending < 1:
-            raise UsageError(f"max_pending must be a whole number above 0, not {spout.max_pending!r}.")
-        if spout.max_fails is not None and (not isinstance(spout.max_fails, int) or spout.max_fails < 0):
-            raise UsageError(f"max_fails must be None or a whole number from 0, not {spout.max_fails!r}.")
-        if not isinstance(spout.backoff, Backoff | int | float):
-            raise UsageError(
-                f"backoff must be a Backoff or the first wait in seconds, not {spout.backoff!r}."
-            )
+        check_settings(spout, max_pending=COUNT, max_fails=optional(COUNT_FROM_0), backoff=BACKOFF)
         self._backoff = spout.backoff if isinstance(spout.backoff, Backoff) else Backoff(spout.backoff)
-        self._dead_letters = self.routes[spout.dead_letter_stream, None] if spout.dead_letter_stream else None
+        self._dead_letters = (
+            self.loop.routes[spout.dead_letter_stream, None] if spout.dead_letter_stream else None
+        )
         most = min(spout.max_pending, int(handshake.number("topology.max.spout.pending", spout.max_pending)))
         self.window = Window(self._timeout, max(1, int(handshake.number(MIN_PENDING_KEY, 1))), most)
 
     def messages(self) -> list[Message]:
-        return [*self.in_flight.values(), *self.waiting, *(entry[2] for entry in self._backing_off)]
+        return [*self.loop.in_flight.values(), *self.waiting, *(entry[2] for entry in self._backing_off)]
 
     def has_room(self) -> bool:
         waiting = len(self.waiting)
@@ -119,7 +117,7 @@ class ReliableLoop(SpoutLoop):
         return self.cached >= self.spout.max_pending
 
     def emit(
-        self, route: Route, encoded: str, tup_id: Hashable | None, need_task_ids: bool
+        self, route: Route, encoded: Encoded, tup_id: Hashable | None, need_task_ids: bool
     ) -> list[int] | None:
         in_turn = threading.get_ident() == self.session.loop_thread
         while not in_turn and self.must_wait():
@@ -133,7 +131,7 @@ class ReliableLoop(SpoutLoop):
             )
         message = Message(next(self._numbers) if tup_id is None else tup_id, route, encoded, self._clock)
         self.cached += 1
-        if need_task_ids or (in_turn and not self.waiting and len(self.in_flight) < self.window.size):
+        if need_task_ids or (in_turn and not self.waiting and len(self.loop.in_flight) < self.window.size):
             return self._attempt(message, message._born, need_task_ids)
         self.waiting.append(message)
         self._newest_bytes = len(encoded)
@@ -142,16 +140,15 @@ class ReliableLoop(SpoutLoop):
     def _attempt(self, message: Message, now: float, need_task_ids: bool = False) -> list[int] | None:
         message.attempts += 1
         message._sent = now
-        message._place = len(self.in_flight) + 1
-        return self.send(message._route, message._encoded, message, need_task_ids)
+        message._place = len(self.loop.in_flight) + 1
+        return self.loop.send(message._route, message._encoded, message, need_task_ids)
 
-    def handle(self, frames: list[Any]) -> None:
-        super().handle(frames)
+    def _announce_room(self) -> None:
         if not self._room.is_set() and self.has_room():
             self._room.set()
 
     def on_next(self) -> None:
-        now, room = self._clock(), self.window.size - len(self.in_flight)
+        now, room = self._clock(), self.window.size - len(self.loop.in_flight)
         while room > 0 and self._backing_off and self._backing_off[0][0] <= now:
             self.replays += 1
             self._attempt(heapq.heappop(self._backing_off)[2], now)
@@ -161,27 +158,22 @@ class ReliableLoop(SpoutLoop):
             room -= 1
         if room > 0 and self.has_room():
             super().on_next()
+        self._announce_room()
 
-    def on_ack(self, token: Message) -> None:
-        self.acked += 1
-        self.window.on_ack(self._clock() - token._sent, token._place, self.cached - len(self._backing_off))
-        self.cached -= 1
-        spout = self.spout
-        if token._stands_for is not None:
-            spout._released(token._stands_for, False)
-            return
-        spout._released(token, True)
-        try:  # As `call` does, inline, since this runs for every message.
-            spout.ack(token.id)
-        except BaseException as error:
-            self.survive(as_exception(error))
-        try:
-            spout.on_ack(token)
-        except BaseException as error:
-            self.survive(as_exception(error))
+    def on_acks(self, tokens: list[Message]) -> None:
+        spout, call, now = self.spout, self.loop.call, self._clock()
+        for token in tokens:
+            self.window.on_ack(now - token._sent, token._place, self.cached - len(self._backing_off))
+            self.cached -= 1
+            if token._stands_for is not None:
+                spout._released(token._stands_for, False)
+                continue
+            spout._released(token, True)
+            call(spout.ack, token.id)
+            call(spout.on_ack, token)
+        self._announce_room()
 
     def on_fail(self, token: Message) -> None:
-        self.failed += 1
         spout, now = self.spout, self._clock()
         token.timed_out = now - token._sent >= self._timeout
         if token.timed_out:
@@ -196,16 +188,17 @@ class ReliableLoop(SpoutLoop):
             self._give_up(token)
         else:
             due = now + self._backoff.delay(token.attempts)
-            heapq.heappush(self._backing_off, (due, self.failed, token))
+            heapq.heappush(self._backing_off, (due, self.loop.failed, token))
         if not is_dead_letter:
             self.failing = [token]
             try:
-                self.call(spout.fail, token.id)
+                self.loop.call(spout.fail, token.id)
             finally:
                 self.failing = []
-            self.call(spout.on_fail, token)
+            self.loop.call(spout.on_fail, token)
         if giving_up:
-            self.call(spout.on_give_up, token)
+            self.loop.call(spout.on_give_up, token)
+            self._announce_room()
 
     def _give_up(self, message: Message) -> None:
         self.give_ups += 1
@@ -223,4 +216,4 @@ class ReliableLoop(SpoutLoop):
         self.spout._released(message, False)
 
     def status(self) -> dict[str, Any]:
-        return {**super().status(), "open": self.cached}
+        return {"open": self.cached}

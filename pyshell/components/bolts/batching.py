@@ -7,10 +7,11 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
-from pyshell.components.bolt import Bolt
-from pyshell.components.holding import HoldingLoop, check_positive, outlasts_timeout, time_allowed
+from pyshell.components.bolts.bolt import Bolt
+from pyshell.components.bolts.holding import Holding, outlasts_timeout, time_allowed
+from pyshell.components.bolts.loop import BoltLoop
+from pyshell.components.settings import COUNT, SECONDS, check_settings, optional
 from pyshell.protocol.tuples import Tuple
-from pyshell.runtime.session import Session
 
 SECONDS_WITHOUT_TICKS = 1.0
 
@@ -22,7 +23,7 @@ class BatchingBolt(Bolt):
     secs_between_batches: float | None = None
     ticks_between_batches: float = 1
 
-    _storm: BatchLoop
+    _storm: Any
 
     def group_key(self, tup: Tuple) -> Hashable:
         """Inputs with equal keys share a batch. By default all do."""
@@ -34,41 +35,39 @@ class BatchingBolt(Bolt):
 
     def process(self, tup: Tuple) -> None:
         """Adds the input to its batch."""
-        self._storm.hold(tup)
+        self._storm.policy.hold(tup)
 
     def process_tick(self, tup: Tuple) -> None:
         """Processes the batches once `ticks_between_batches` ticks have gone by since the last time."""
-        loop = self._storm
-        loop.ticks_waited += 1
-        if loop.ticks_waited > self.ticks_between_batches and loop.batches:
-            loop.ticks_waited = 0
+        policy = self._storm.policy
+        policy.ticks_waited += 1
+        if policy.ticks_waited > self.ticks_between_batches and policy.batches:
+            policy.ticks_waited = 0
             self.process_batches()
 
     def process_batches(self) -> None:
         """Processes every batch now."""
-        loop = self._storm
-        while loop.batches:
-            loop.flush(next(iter(loop.batches)))
+        self._storm.policy.finish()
 
     def _inputs_needed(self) -> float:
         return self.batch_size if isinstance(self.batch_size, int) else 0
 
-    def _make_loop(self, session: Session) -> BatchLoop:
-        return BatchLoop(self, session)
+    def _make_policy(self, loop: BoltLoop) -> Batches:
+        return Batches(loop)
 
 
 class TicklessBatchingBolt(BatchingBolt):
-    """A BatchingBolt that pays no heed to ticks."""
+    """A BatchingBolt that ignores ticks."""
 
     secs_between_batches: float | None = 2.0
     ticks_between_batches = math.inf
 
 
-class BatchLoop(HoldingLoop):
+class Batches(Holding):
     bolt: BatchingBolt
 
-    def __init__(self, bolt: BatchingBolt, session: Session) -> None:
-        super().__init__(bolt, session)
+    def __init__(self, loop: BoltLoop) -> None:
+        super().__init__(loop)
         # By key, oldest first: when the batch began, and its inputs.
         self.batches: OrderedDict[Hashable, tuple[float, list[Tuple]]] = OrderedDict()
         self.ticks_waited = 0
@@ -77,16 +76,15 @@ class BatchLoop(HoldingLoop):
     def start(self) -> None:
         super().start()
         bolt = self.bolt
-        check_positive(bolt, "batch_size", whole=True)
-        check_positive(bolt, "secs_between_batches")
+        check_settings(bolt, batch_size=optional(COUNT), secs_between_batches=optional(SECONDS))
         tick = self.session.handshake.number("topology.tick.tuple.freq.secs", 0) or math.inf
         by_ticks = tick * (bolt.ticks_between_batches + 1)
         self._max_age = bolt.secs_between_batches or (
             SECONDS_WITHOUT_TICKS if by_ticks == math.inf else math.inf
         )
         longest, setting = min((self._max_age, "secs_between_batches"), (by_ticks, "ticks_between_batches"))
-        if longest >= time_allowed(self):
-            self.session.reporter.warn_once(outlasts_timeout(self, setting, longest))
+        if longest >= time_allowed(self.loop):
+            self.session.reporter.warn_once(outlasts_timeout(self.loop, setting, longest))
         self.check_pending("batch_size", bolt.batch_size or 0)
 
     def hold(self, tup: Tuple) -> None:
@@ -104,6 +102,10 @@ class BatchLoop(HoldingLoop):
         # A copy, so that a handler which empties its list still settles every input.
         if self.work_on(inputs, self.bolt.process_batch, key, list(inputs)):
             self.release(inputs)
+
+    def finish(self) -> None:
+        while self.batches:
+            self.flush(next(iter(self.batches)))
 
     def wake_at(self) -> float | None:
         if not self.batches or self._max_age == math.inf:

@@ -1,6 +1,6 @@
-"""Feeds an AsyncBolt, whose event loop has a thread of its own.
+"""The policy of an AsyncBolt, whose event loop has a thread of its own.
 
-1. Each task inherits the context in which its input was opened, and so its own anchor.
+1. Each task has a context of its own, and so its own anchor.
 2. At the cap the reading thread waits, so input backs up into Storm while the watchdog keeps the heartbeat.
 3. A task that was cancelled never acks, even if it swallows the cancellation.
 4. What must end the process is raised again on the reading thread.
@@ -12,24 +12,19 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pyshell.components.bolt_loop import CURRENT, BoltLoop
-from pyshell.components.holding import check_positive, time_allowed
-from pyshell.components.hooks import check_hooks
-from pyshell.errors import UsageError
+from pyshell.components.bolts.holding import time_allowed
+from pyshell.components.bolts.loop import BoltLoop
+from pyshell.components.bolts.policy import CURRENT, BoltPolicy
+from pyshell.components.hooks import as_exception, check_hooks
+from pyshell.components.settings import COUNT, SECONDS, check_settings, optional
 from pyshell.protocol.tuples import TICK_STREAM, Tuple
-from pyshell.runtime.session import Session
-
-if TYPE_CHECKING:
-    from pyshell.components.async_bolt import AsyncBolt
 
 
-class AsyncLoop(BoltLoop):
-    bolt: AsyncBolt
-
-    def __init__(self, bolt: AsyncBolt, session: Session) -> None:
-        super().__init__(bolt, session)
+class Concurrently(BoltPolicy):
+    def __init__(self, loop: BoltLoop) -> None:
+        super().__init__(loop)
         self._events = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._events.run_forever, name="pyshell-asyncio", daemon=True)
         # The event loop's own references are weak. A task that has timed out is no longer wanted.
@@ -45,18 +40,26 @@ class AsyncLoop(BoltLoop):
         check_hooks(bolt, awaited=True)
         self._thread.start()
         self._call_and_wait(bolt.initialize, handshake.conf, handshake.context)
-        if not isinstance(bolt.concurrency, int) or bolt.concurrency < 1:
-            raise UsageError(
-                f"{type(bolt).__name__}.concurrency must be a whole number above 0, not {bolt.concurrency!r}."
-            )
-        check_positive(bolt, "timeout")
-        self._timeout = bolt.timeout or time_allowed(self)
+        check_settings(bolt, concurrency=COUNT, timeout=optional(SECONDS))
+        self._timeout = bolt.timeout or time_allowed(self.loop)
 
-    def handle(self, frames: list[Any]) -> None:
-        try:
-            self.feed(frames, self._submit, settle_on_return=False)
-        finally:
-            CURRENT.set(None)
+    def accept(self, inputs: list[Tuple]) -> None:
+        for tup in inputs:
+            self._wait_for_fewer_than(self.bolt.concurrency)
+            with self._task_ended:
+                self._running += 1
+            self._events.call_soon_threadsafe(self._spawn, tup)
+
+    def accept_tick(self, tick: Tuple) -> None:
+        self.accept([tick])
+
+    def finish(self) -> None:
+        self._wait_for_fewer_than(1)
+
+    def wake_at(self) -> float | None:
+        return None if self._fatal is None else 0.0
+
+    def wake(self) -> None:
         self._raise_fatal()
 
     def stop(self) -> None:
@@ -73,18 +76,11 @@ class AsyncLoop(BoltLoop):
     def process_seconds(self) -> float:
         return self._task_seconds
 
-    def _on_tick(self, tick: Tuple) -> None:
-        CURRENT.set((tick.id,) if self.bolt.auto_anchor else ())
-        self._submit(tick)
-
-    def _submit(self, tup: Tuple) -> None:
+    def _wait_for_fewer_than(self, tasks: int) -> None:
         with self._task_ended:
-            while self._running >= self.bolt.concurrency and self._fatal is None:
+            while self._running >= tasks and self._fatal is None:
                 self._task_ended.wait()
-            if self._fatal is not None:
-                return
-            self._running += 1
-        self._events.call_soon_threadsafe(self._spawn, tup)
+        self._raise_fatal()
 
     def _raise_fatal(self) -> None:
         fatal, self._fatal = self._fatal, None
@@ -124,14 +120,12 @@ class AsyncLoop(BoltLoop):
         task.add_done_callback(forget)
 
     async def _work_on(self, tup: Tuple) -> None:
+        CURRENT.set(tup.id)
         failure = None
         try:
             await _call(self.bolt.process_tick if tup.stream == TICK_STREAM else self.bolt.process, tup)
-        except Exception as error:
-            failure = error
-        except asyncio.CancelledError as cancellation:
-            failure = RuntimeError("Something that the task waited for was cancelled.")
-            failure.__cause__ = cancellation
+        except (Exception, asyncio.CancelledError) as error:
+            failure = as_exception(error)
         except BaseException as error:
             self._fatal = self._fatal or error
             return
@@ -143,17 +137,16 @@ class AsyncLoop(BoltLoop):
         task.cancel()
 
     def _conclude(self, task: Any, tup: Tuple, failure: Exception | None) -> None:
-        if task not in self._wanted or self.session.stopping:
+        if task not in self._wanted or self.session.closing.is_set():
             return
         self._wanted.remove(task)
         try:
             if failure is not None:
                 self.on_exception(failure, [tup])
             if tup.stream == TICK_STREAM:
-                self.settle(tup, "ack")
-                self.ticks += 1
-            elif failure is None and self.bolt.auto_ack:
-                self.settle(tup, "ack")
+                self.loop.ack_tick(tup)
+            elif failure is None:
+                self.release([tup])
         except Exception as error:
             self._fatal = self._fatal or error
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ujson import loads
-
 from pyshell.protocol.routes import Route
+from pyshell.protocol.wire import Encoded
 
 
 class Message:
@@ -26,12 +25,12 @@ class Message:
         "timed_out",
     )
 
-    def __init__(self, message_id: Any, route: Route, encoded: str, clock: Callable[[], float]) -> None:
+    def __init__(self, message_id: Any, route: Route, encoded: Encoded, clock: Callable[[], float]) -> None:
         self.id = message_id
         self.attempts = 0
         self.timed_out = False
         self._route = route
-        # The JSON is the snapshot: compact, and out of the user's reach.
+        # A snapshot: compact, and out of the user's reach.
         self._encoded = encoded
         self._clock = clock
         self._born = self._sent = clock()
@@ -42,8 +41,7 @@ class Message:
     @property
     def values(self) -> list[Any]:
         """A fresh copy of the values as they were emitted."""
-        values: list[Any] = loads(self._encoded)
-        return values
+        return self._route.decode(self._encoded)
 
     @property
     def stream(self) -> str:

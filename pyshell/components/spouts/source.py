@@ -6,14 +6,12 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pyshell.components.reliable import ReliableLoop, ReliableSpout
+from pyshell.components.spouts.loop import SpoutLoop
+from pyshell.components.spouts.reliable import ReliableSpout, RetryCache
 from pyshell.errors import UsageError
-from pyshell.runtime.session import Session
 
 
 class SourceSpout(ReliableSpout):
-    _storm: SourceLoop
-
     def source(self) -> Iterable[Sequence[Any]]:
         """Yields each message's values. Runs on a thread of its own, so it may block.
 
@@ -27,17 +25,17 @@ class SourceSpout(ReliableSpout):
     @property
     def finished(self) -> bool:
         """Whether the source has ended and every message is settled."""
-        return self._storm.finished
+        return bool(self._storm.policy.finished)
 
-    def _make_loop(self, session: Session) -> SourceLoop:
-        return SourceLoop(self, session)
+    def _make_policy(self, loop: SpoutLoop) -> GeneratorReader:
+        return GeneratorReader(loop)
 
 
-class SourceLoop(ReliableLoop):
+class GeneratorReader(RetryCache):
     spout: SourceSpout
 
-    def __init__(self, spout: SourceSpout, session: Session) -> None:
-        super().__init__(spout, session)
+    def __init__(self, loop: SpoutLoop) -> None:
+        super().__init__(loop)
         self.reader = threading.Thread(target=self._read_source, name="pyshell-source", daemon=True)
         self._ended = False
         self._failure: BaseException | None = None
@@ -61,7 +59,7 @@ class SourceLoop(ReliableLoop):
                 try:
                     emit(values)
                 except UsageError as error:  # One bad row must not end the source.
-                    if self.is_fatal(error):
+                    if self.loop.is_fatal(error):
                         raise
                     text = (
                         f"{type(self.spout).__name__}.source yielded {values!r}, which is left out. {error}"

@@ -1,0 +1,1 @@
+"""Bolts: one loop, and a policy for each way of handling inputs."""

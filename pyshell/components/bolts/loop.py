@@ -1,0 +1,174 @@
+"""Hands a bolt's inputs to its policy, and its emits, acks and fails to the ledger."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
+from typing import Any
+
+from pyshell.components.bolts.ledger import Ledger
+from pyshell.components.bolts.policy import CURRENT, BoltPolicy
+from pyshell.components.loop import Loop
+from pyshell.components.metrics import Counter
+from pyshell.components.settings import SECONDS_FROM_0, check_settings, optional
+from pyshell.errors import UsageError
+from pyshell.protocol.tuples import TICK_STREAM, Tuple, values_type
+from pyshell.protocol.wire import SYNC, Incoming, command, unexpected
+from pyshell.runtime.session import Session
+
+MANY_OPEN_INPUTS = 100_000
+
+
+class BoltLoop(Loop):
+    policy: BoltPolicy
+
+    def __init__(self, bolt: Any, session: Session, make_policy: Callable[[BoltLoop], BoltPolicy]) -> None:
+        super().__init__(bolt, session)
+        self.ledger = ledger = Ledger(self.outbox.messages)
+        self._ticks = 0
+        self._values_classes: dict[tuple[str, str], type[tuple[Any, ...]]] = {}
+        self._oldest: tuple[str | None, float] = (None, 0.0)
+        self._extension: float | None = None
+        self._announce_extension()
+        # One attribute, so that the watchdog reads both as one: the seconds so far, and when work resumed.
+        self._stopwatch: tuple[float, float | None] = (0.0, None)
+        self.policy = make_policy(self)
+        self.metrics.build_in(Counter, "process.micros", lambda: int(self.policy.process_seconds() * 1e6))
+        self.metrics.build_in(Counter, "process.inputs", lambda: ledger.acked + ledger.failed - self._ticks)
+
+    def work(self, messages: list[Incoming]) -> None:
+        self._announce_extension()
+        # Timed by the read and not by the tuple, which would cost more than the checks do.
+        seconds, started = self._stopwatch[0], self.session.clock()
+        self._stopwatch = (seconds, started)
+        try:
+            super().work(messages)
+        finally:
+            CURRENT.set(None)
+            self._stopwatch = (seconds + self.session.clock() - started, None)
+
+    def busy_seconds(self) -> float:
+        seconds, started = self._stopwatch
+        return seconds if started is None else seconds + self.session.clock() - started
+
+    def handle(self, message: Incoming) -> None:
+        if message[0] == "inputs":
+            inputs = self.open_inputs(*message[1:])
+            if message[2] != TICK_STREAM:
+                self.policy.accept(inputs)
+                return
+            for tick in inputs:
+                self.policy.accept_tick(tick)
+        elif message[0] == "sync":
+            if message[1]:
+                self.policy.finish()
+            self.outbox.send(SYNC)
+            self._warn_of_forgotten_inputs()
+        else:
+            raise unexpected(message[-1], "a tuple with id, comp, stream, task and tuple")
+
+    def open_inputs(
+        self, source: str, stream: str, task: int, ids: list[str], rows: list[Any]
+    ) -> list[Tuple]:
+        """Enters a run of inputs in the ledger, and makes their Tuples with no Python call for each."""
+        if (values_class := self._values_classes.get((source, stream))) is None:
+            fields = self.session.handshake.context.input_fields(source, stream)
+            values_class = self._values_classes[source, stream] = values_type(fields) if fields else tuple
+        self.ledger.receive(ids)
+        values = map(tuple.__new__, repeat(values_class), rows)
+        parts = zip(ids, repeat(source), repeat(stream), repeat(task), values)
+        return list(map(tuple.__new__, repeat(Tuple), parts))
+
+    def emit(
+        self,
+        values: Sequence[Any],
+        stream: str | None,
+        anchors: Iterable[Tuple | str] | None,
+        direct_task: int | None,
+        need_task_ids: bool,
+    ) -> list[int] | None:
+        route = self.routes[stream, direct_task]
+        ids = CURRENT.get()
+        if anchors is not None or type(ids) is not str or not self.component.auto_anchor:
+            ids = self._anchor_ids(anchors)
+        if need_task_ids:
+            return self.emit_for_task_ids(route, ids, route.encode(values), self.ledger.emit)
+        self.ledger.emit((route.address, ids, route.encode(values), False))
+        self.emitted += 1
+        if self.outbox.needs_attention:
+            self.outbox.attend()
+        return None
+
+    def _anchor_ids(self, anchors: Iterable[Tuple | str] | None) -> str | Sequence[str]:
+        if isinstance(anchors, Tuple | str):
+            return input_id(anchors)
+        if anchors is not None:
+            return [input_id(anchor) for anchor in anchors]
+        if not self.component.auto_anchor:
+            return ()
+        current = CURRENT.get()
+        if current is None and threading.get_ident() != self.session.loop_thread:
+            self.session.reporter.warn_once(
+                "An emit from another thread has no input to anchor to, so it is not tracked. "
+                "Pass anchors=[tup], or anchors=[] if that is what you want."
+            )
+        # The handler of several inputs may fail a bad one, and go on with the others.
+        return [each for each in current or () if each in self.ledger.open] or current or ()
+
+    def ack(self, tup_id: str) -> None:
+        self.ledger.ack(tup_id)
+        if self.outbox.needs_attention:
+            self.outbox.attend()
+
+    def ack_tick(self, tick: Tuple) -> None:
+        self.ack(tick.id)
+        self._ticks += 1
+
+    def fail(self, tup_id: str) -> None:
+        self.ledger.fail(tup_id)
+        self.policy.on_failed(tup_id)
+        if self.outbox.needs_attention:
+            self.outbox.attend()
+
+    def reset_timeout(self, tup_id: str) -> None:
+        self.session.progress += 1
+        if self._can_extend():
+            self.ledger.reset_timeout(tup_id)
+            self.outbox.flush()
+
+    def _announce_extension(self) -> None:
+        if self.component.extend_timeouts_for != self._extension:
+            check_settings(self.component, extend_timeouts_for=optional(SECONDS_FROM_0))
+            self._extension = self.component.extend_timeouts_for
+            if self._can_extend():
+                self.outbox.send(command("extend_timeouts", params=float(self._extension or 0)))
+
+    def _can_extend(self) -> bool:
+        return self.host_offers(
+            "reset_timeout", "reset_timeout and extend_timeouts_for cannot extend a timeout"
+        )
+
+    def _warn_of_forgotten_inputs(self) -> None:
+        oldest, now = self.ledger.oldest(), self.session.clock()
+        if oldest is None or oldest != self._oldest[0]:
+            self._oldest = (oldest, now)
+        patience = 2 * self.session.handshake.message_timeout + (self._extension or 0)
+        if now - self._oldest[1] > patience or len(self.ledger.open) > MANY_OPEN_INPUTS:
+            self.session.reporter.warn_once(
+                f"{type(self.component).__name__} leaves inputs unsettled. Ack or fail every input: "
+                "the worker keeps each in memory until then, even after it has timed out."
+            )
+
+    def totals(self) -> dict[str, Any]:
+        failed, unsettled = self.ledger.failed, len(self.ledger.open)
+        # Without ticks, which would make an idle bolt look busy for ever.
+        acked = max(0, self.ledger.acked - self._ticks)
+        return {"acked": acked, "failed": failed, "received": acked + failed + unsettled, "open": unsettled}
+
+
+def input_id(tup: Any) -> str:
+    tup_id: str = getattr(tup, "id", tup)
+    if not isinstance(tup_id, str):
+        raise UsageError(f"Expected an input tuple or its id, not {tup!r:.100}.")
+    return str.__str__(tup_id)

@@ -1,0 +1,76 @@
+"""How a bolt handles its inputs. This is the plain way, which the other policies extend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from pyshell.components.loop import Policy
+from pyshell.errors import FailTuple
+from pyshell.protocol.tuples import Tuple
+
+if TYPE_CHECKING:
+    from pyshell.components.bolts.loop import BoltLoop
+
+# The ids that an emit without `anchors` is anchored to. No thread or task ever sees another one's.
+CURRENT: ContextVar[str | Sequence[str] | None] = ContextVar("pyshell_anchors", default=None)
+
+
+class BoltPolicy(Policy):
+    """One input at a time: returning from `process` acks it, and an exception fails it."""
+
+    loop: BoltLoop
+
+    def __init__(self, loop: BoltLoop) -> None:
+        super().__init__(loop)
+        self.bolt: Any = loop.component
+
+    def accept(self, inputs: list[Tuple]) -> None:
+        """Takes a run of inputs, which are open in the ledger. Each must be acked or failed in the end."""
+        bolt, attempt, ack, set_current = self.bolt, self.loop.attempt, self.loop.ack, CURRENT.set
+        for tup in inputs:
+            set_current(tup_id := tup.id)
+            if (error := attempt(bolt.process, tup)) is not None:
+                self.on_exception(error, [tup])
+            elif bolt.auto_ack:
+                ack(tup_id)
+
+    def accept_tick(self, tick: Tuple) -> None:
+        self.work_on([tick], self.bolt.process_tick, tick)
+        self.loop.ack_tick(tick)
+
+    def on_failed(self, tup_id: str) -> None:
+        """The input was failed, by the user or for an exception. Called from any thread."""
+
+    def finish(self) -> None:
+        """Works now on what it would hold for later. The host asks when it looks for the cause of a crash."""
+
+    def process_seconds(self) -> float:
+        """The time spent in handlers so far. Called from another thread."""
+        return self.loop.busy_seconds()
+
+    def work_on(self, inputs: Sequence[Tuple], handler: Callable[..., object], *arguments: object) -> bool:
+        """Calls the handler with its emits anchored to `inputs`, and says whether it returned."""
+        outer = CURRENT.set([tup.id for tup in inputs])
+        try:
+            error = self.loop.attempt(handler, *arguments)
+        finally:
+            CURRENT.reset(outer)
+        if error is not None:
+            self.on_exception(error, inputs)
+        return error is None
+
+    def release(self, inputs: Iterable[Tuple]) -> None:
+        """Acks inputs whose work is done, unless that is left to the user."""
+        if self.bolt.auto_ack:
+            for tup in inputs:
+                self.loop.ack(tup.id)
+
+    def on_exception(self, error: Exception, inputs: Sequence[Tuple]) -> None:
+        asked_to_fail = isinstance(error, FailTuple)
+        if asked_to_fail or self.bolt.auto_fail:
+            for tup in inputs:
+                self.loop.fail(tup.id)
+        if not asked_to_fail:
+            self.loop.survive(error, inputs[0] if len(inputs) == 1 else None)

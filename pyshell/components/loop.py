@@ -1,0 +1,161 @@
+"""What the bolts' loop and the spouts' loop have in common.
+
+A loop talks to the host. What is done with an input or a message is up to its policy.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from pyshell.components.hooks import as_exception, check_hooks, check_result
+from pyshell.components.metrics import MetricT, Registry
+from pyshell.components.streams import declared_streams
+from pyshell.errors import StormWentAwayError
+from pyshell.protocol.routes import Route, Routes
+from pyshell.protocol.wire import Emit, Encoded, Incoming, Tracking, command
+from pyshell.runtime.session import Session
+
+
+class Policy:
+    def __init__(self, loop: Any) -> None:
+        self.loop = loop
+        self.session: Session = loop.session
+
+    def start(self) -> None:
+        """Runs `initialize`. Settings are read after it, since it may change them."""
+        component, handshake = self.loop.component, self.session.handshake
+        check_hooks(component, awaited=False)
+        component.initialize(handshake.conf, handshake.context)
+
+    def stop(self) -> None:
+        self.loop.component.close()
+
+    def wake_at(self) -> float | None:
+        """When `wake` is due, by the session's clock, even if no input comes."""
+        return None
+
+    def wake(self) -> None:
+        """Does the work that `wake_at` announced."""
+
+    def status(self) -> dict[str, Any]:
+        """What to change in the loop's status. Called from another thread."""
+        return {}
+
+
+class Loop(ABC):
+    policy: Policy
+
+    def __init__(self, component: Any, session: Session) -> None:
+        self.component = component
+        self.session = session
+        self.outbox = session.outbox
+        self.emitted = 0
+        declared = {name: stream.fields for name, stream in declared_streams(component).items()}
+        self.routes = Routes(session.handshake.context, declared, session.outbox.wire)
+        self.metrics = Registry(session.clock)
+        # For `read_task_ids`. Bounded, since a script may never call it.
+        self.unread_task_ids: deque[list[int]] = deque(maxlen=10_000)
+        if session.handshake.number("pyshell.max.restarts", 0):
+            self.host_offers("restart", "pyshell.max.restarts has no effect: a crash halts the worker")
+
+    @abstractmethod
+    def handle(self, message: Incoming) -> None: ...
+
+    @abstractmethod
+    def totals(self) -> dict[str, Any]:
+        """How many were acked, failed and received, and how many are open."""
+
+    def start(self) -> None:
+        self.policy.start()
+
+    def stop(self) -> None:
+        self.session.begin_closing()
+        self.policy.stop()
+
+    def step(self) -> None:
+        """Writes all output, waits for input or a timer, and handles what came."""
+        session = self.session
+        self.outbox.flush()
+        due = self.policy.wake_at()
+        session.busy = False
+        messages = session.inbox.receive(None if due is None else max(0.0, due - session.clock()))
+        session.busy = True
+        self.work(messages)
+        session.checkpoint()
+
+    def work(self, messages: list[Incoming]) -> None:
+        for message in messages:
+            self.handle(message)
+        due = self.policy.wake_at()
+        if due is not None and due <= self.session.clock():
+            self.policy.wake()
+
+    def attempt(self, handler: Callable[..., object], *arguments: object) -> Exception | None:
+        """Runs one of the user's handlers, and returns its exception if it raised one."""
+        try:
+            if (result := handler(*arguments)) is not None:
+                check_result(result)
+        except BaseException as error:
+            return as_exception(error)
+        finally:
+            self.session.checkpoint()
+        return None
+
+    def call(self, handler: Callable[..., object], *arguments: object) -> None:
+        """Runs a handler whose exception only needs reporting."""
+        if (error := self.attempt(handler, *arguments)) is not None:
+            self.survive(error)
+
+    def is_fatal(self, error: Exception) -> bool:
+        return (
+            self.session.reraise or self.component.exit_on_exception or isinstance(error, StormWentAwayError)
+        )
+
+    def survive(self, error: Exception, subject: object = None) -> None:
+        """Reports a handler's exception, unless it is to end the process."""
+        if self.is_fatal(error):
+            raise error
+        self.report(error, subject)
+
+    def report(self, error: BaseException, subject: object = None) -> None:
+        during = "" if subject is None else f" on {subject!r:.500}"
+        self.session.reporter.error(
+            f"{type(self.component).__name__} raised {type(error).__name__}{during}", error
+        )
+
+    def emit_for_task_ids(
+        self, route: Route, tracking: Tracking, encoded: Encoded, queue: Callable[[Emit], None]
+    ) -> list[int]:
+        """Emits through `queue`, and waits to hear which tasks got the tuple."""
+        if route.task is not None:  # Storm never replies to a direct emit.
+            queue((route.address, tracking, encoded, False))
+            self.emitted += 1
+            self.outbox.flush()
+            return [route.task]
+        reply = self.session.inbox.ask(lambda: queue((route.address, tracking, encoded, True)))
+        self.emitted += 1
+        self.outbox.flush()
+        return self.session.inbox.await_reply(reply)
+
+    def host_offers(self, feature: str, otherwise: str) -> bool:
+        offered = feature in self.session.handshake.features
+        if not offered:
+            self.session.reporter.warn_once(f"Under Storm's stock hosts, {otherwise}.")
+        return offered
+
+    def declare(self, kind: type[MetricT], name: str) -> MetricT:
+        self.host_offers("metrics", "metrics declared in Python do not reach Storm")
+        return self.metrics.declare(kind, name)
+
+    def send_metrics(self) -> None:
+        """Called from another thread, and never waits."""
+        if "metrics" in self.session.handshake.features and (updates := self.metrics.updates()):
+            self.outbox.post(command("update_metrics", params=updates))
+
+    def status(self) -> dict[str, Any]:
+        """For `pyshell run`. Called from another thread."""
+        own = {"emitted": self.emitted, "finished": False, "metrics": self.metrics.summary()}
+        return own | self.totals() | self.policy.status()

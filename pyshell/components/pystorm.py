@@ -1,0 +1,127 @@
+"""What exists only for code that was written for pystorm or for Storm's storm.py."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import ItemsView, Iterator, Mapping, ValuesView
+from typing import Any
+
+from pyshell.components.bolts.loop import BoltLoop, input_id
+from pyshell.components.spouts.message import Message
+from pyshell.errors import UsageError
+from pyshell.protocol.tuples import HEARTBEAT_STREAM, Tuple
+from pyshell.protocol.wire import LOG_LEVELS
+
+Entry = tuple[list[Any], str | None, int | None, bool]
+
+
+class PystormMethods:
+    """A base of every component."""
+
+    serializer: Any  # What pystorm code passes to StormHandler.
+    _storm: Any
+
+    def __init__(
+        self,
+        input_stream: object = None,
+        output_stream: object = None,
+        rdb_signal: object = None,
+        serializer: str = "json",
+    ) -> None:
+        """Takes pystorm's arguments. A subclass need not call it."""
+        if serializer != "json":
+            raise UsageError(
+                f"pyshell speaks only JSON and its packed wire: take out serializer={serializer!r}."
+            )
+        for stream in (input_stream, output_stream):
+            if stream not in (None, sys.stdin, sys.stdout):
+                raise UsageError(
+                    f"{type(self).__name__} cannot take {stream!r:.50} as a stream: give it an __init__ for "
+                    "arguments of its own, and drive it with pyshell.testing in tests."
+                )
+        super().__init__()
+
+    def raise_exception(self, exception: BaseException, tup: Tuple | None = None) -> None:
+        """Reports an exception to Storm's errors, and carries on."""
+        self._storm.report(exception, tup)
+
+    def send_message(self, message: dict[str, Any]) -> None:
+        """Sends a multilang frame that was written by hand, with the same checks as the other methods."""
+        if (tasks := send_raw(self, message)) is not None:
+            self._storm.unread_task_ids.append(tasks)
+
+    def read_task_ids(self) -> list[int]:
+        """Storm's reply to an emit that `send_message` sent."""
+        if not self._storm.unread_task_ids:
+            raise UsageError("No emit is waiting for its task ids: use emit(..., need_task_ids=True).")
+        tasks: list[int] = self._storm.unread_task_ids.popleft()
+        return tasks
+
+    @staticmethod
+    def is_heartbeat(tup: Tuple) -> bool:
+        """Whether an input is a heartbeat. pyshell answers those itself, so no handler gets one."""
+        return tup.stream == HEARTBEAT_STREAM
+
+
+def send_raw(component: Any, message: Any) -> list[int] | None:
+    """Carries out a multilang frame. Returns the task ids, if the frame asks for them."""
+    loop = component._storm
+    session, kind = loop.session, "bolt" if isinstance(loop, BoltLoop) else "spout"
+    tasks: list[int] | None = None
+    match message, kind:
+        case {"command": "emit", "tuple": values}, _:
+            stream, task = message.get("stream"), message.get("task")
+            tracking = message.get("anchors") or () if kind == "bolt" else message.get("id")
+            tasks = loop.emit(
+                values, stream, tracking, task, task is None and message.get("need_task_ids", True)
+            )
+        case {"command": "ack" | "fail" as verdict, "id": tup_id}, "bolt":
+            getattr(loop, verdict)(input_id(tup_id))
+        case {"command": "log", "msg": text}, _:
+            names = [name for name, number in LOG_LEVELS.items() if number == message.get("level")]
+            session.reporter.log(str(text), names[0] if names else "info")
+        case {"command": "error", "msg": text}, _:
+            session.reporter.error(str(text))
+        case {"command": "metrics", "name": name, "params": value}, _:
+            component.report_metric(name, value)
+        case {"command": "sync"}, _:
+            # The loop answers heartbeats and ends turns, and one more sync would put the host out of step.
+            session.progress += 1
+        case _:
+            raise UsageError(f"A {kind} cannot send {message!r:.200}: it is no multilang command.")
+    return tasks
+
+
+class Unacked(Mapping[Any, Entry]):
+    """The retry cache as `unacked_tuples`. A view, as spouts ask for its length in every turn."""
+
+    def __init__(self, cache: Any) -> None:
+        self._cache = cache
+
+    def __len__(self) -> int:
+        return int(self._cache.cached)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (message.id for message in self._cache.messages())
+
+    def __getitem__(self, tup_id: Any) -> Entry:
+        for message in [*self._cache.failing, *self._cache.messages()]:
+            if message.id == tup_id:
+                return _entry(message)
+        raise KeyError(tup_id)
+
+    def __repr__(self) -> str:
+        return repr(self._copy())
+
+    def items(self) -> ItemsView[Any, Entry]:
+        return self._copy().items()
+
+    def values(self) -> ValuesView[Entry]:
+        return self._copy().values()
+
+    def _copy(self) -> dict[Any, Entry]:
+        return {message.id: _entry(message) for message in self._cache.messages()}
+
+
+def _entry(message: Message) -> Entry:
+    return message.values, None if message.stream == "default" else message.stream, message._route.task, False

@@ -1,0 +1,1 @@
+"""Spouts: one loop, and the retry cache as a policy on it."""
