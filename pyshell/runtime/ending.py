@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import signal
+import sys
 import threading
 from contextlib import suppress
 
@@ -62,6 +64,14 @@ class Ending:
         with suppress(OSError):
             os.killpg(os.getpid(), signal.SIGTERM)
 
+    @staticmethod
+    def end_pools() -> None:
+        """A Pool replaces workers that are signalled, and at exit waits for a lock that a dead one held."""
+        if pools := sys.modules.get("multiprocessing.pool"):
+            for pool in [each for each in gc.get_objects() if issubclass(type(each), pools.Pool)]:
+                if not isinstance(pool, pools.ThreadPool):
+                    pool.terminate()
+
     def _on_signal(self, number: int, stack: object) -> None:
         self.begin()
         self._session.interrupt()
@@ -71,7 +81,10 @@ def _start_reaper() -> None:
     """A shell that signals our process group once we are gone, even by a segfault or SIGKILL."""
     source, lifeline = os.pipe()
     os.posix_spawn(
-        "/bin/sh", ["sh", "-c", "read _; kill 0"], {}, file_actions=[(os.POSIX_SPAWN_DUP2, source, 0)]
+        "/bin/sh",
+        ["sh", "-c", "trap '' TERM; read _; kill 0"],
+        {},
+        file_actions=[(os.POSIX_SPAWN_DUP2, source, 0)],
     )
     os.close(source)
     # Swapped and not closed, since the child may fork again.

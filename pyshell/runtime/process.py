@@ -169,6 +169,7 @@ class Process:
         except Exception as error:
             status = 1
             self._report_crash(describe(error))
+        self._ending.end_pools()
         self._ending.end_children()
         self._pipes.capture.drain()
         session.reporter.summarise()
