@@ -39,12 +39,12 @@ def load_project(file: Path, args: Sequence[str] = (), project: Path | None = No
             raise
         if isinstance(error, UsageError | SyntaxError | NameError) and (advice := for_older_topology(file)):
             raise UsageError(f"{file} holds no pyshell topology. {advice}") from None
-        if isinstance(error, UsageError) and entry == len(frames) - 1:
-            raise
         theirs = [frame for frame in frames[entry + 1 :] if not frame.filename.startswith("<frozen")]
         if isinstance(error, UsageError):
             # Not ours, which lie in the project too when its virtual environment does.
-            last = next(f for f in reversed(theirs) if not Path(f.filename).is_relative_to(PACKAGE))
+            last = next((f for f in reversed(theirs) if not Path(f.filename).is_relative_to(PACKAGE)), None)
+            if last is None:
+                raise
             raise UsageError(f"{last.filename}, line {last.lineno}: {error}") from None
         lines = [*traceback.format_list(theirs), *traceback.format_exception_only(error)]
         lines.append(replacement(error) or _where_to_look(error, root))

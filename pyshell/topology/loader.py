@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from pyshell.errors import UsageError
+from pyshell.green_threads import refuse_green_threads
 from pyshell.topology.graph import Topology
 
 _PROJECT_MARKS = ("requirements.txt", "pyproject.toml", "setup.py", "setup.cfg")
@@ -43,7 +44,10 @@ def load_topology(
     if not root.is_dir():
         raise UsageError(f"There is no project folder at {root}.")
     sys.argv = [str(file), *args]
-    module = _run_file(file, root)
+    try:
+        module = _run_file(file, root)
+    finally:
+        refuse_green_threads()
 
     found = {value: key for key, value in vars(module).items() if isinstance(value, Topology)}
     if not found:
