@@ -8,7 +8,7 @@ from typing import Any
 
 import thriftpy2
 from thriftpy2.protocol import TBinaryProtocol
-from thriftpy2.thrift import TClient, TException
+from thriftpy2.thrift import TClient
 from thriftpy2.transport import TFramedTransport, TSocket
 
 from pyshell.address import Address
@@ -60,7 +60,7 @@ class Connection:
             raise DRPCError(f"{call} failed: {why}.", "failed") from None
         except wire.Denied as denial:
             raise DRPCError(f"{call} is denied: {denial.text}.", "denied") from None
-        except (OSError, TException, MemoryError):
+        except Exception:  # What Thrift raises for another service's bytes has no common base.
             if time.monotonic() >= deadline:
                 raise DRPCError(f"{call} got no answer in {seconds:g} s. {unanswered}", "timeout") from None
             why = "has it stopped, or is this not its DRPC port?"

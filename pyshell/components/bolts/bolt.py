@@ -8,6 +8,7 @@ from typing import Any
 from pyshell.components.bolts.loop import BoltLoop, input_id
 from pyshell.components.bolts.policy import BoltPolicy
 from pyshell.components.component import Component
+from pyshell.drpc.calls import REPLIES, reply_values
 from pyshell.protocol.tuples import TICK_STREAM, Tuple
 from pyshell.runtime.session import Session
 
@@ -40,6 +41,19 @@ class Bolt(Component):
     ) -> list[int] | None:
         """Emits a list of values, anchored to the input in work unless `anchors` says otherwise."""
         return self._storm.emit(tup, stream, anchors, direct_task, need_task_ids)
+
+    def reply(self, tup: Tuple, result: str) -> None:
+        """Answers the DRPC call that an input belongs to.
+
+        Args:
+            tup: An input with the field `return-info`, which is not yet acked or failed.
+            result: The text that the caller gets.
+
+        Raises:
+            UsageError: The input belongs to no call, or the result is not text or is too large.
+        """
+        values = reply_values(tup, result, self._storm.session.handshake.conf)
+        Bolt.emit(self, values, stream=REPLIES, anchors=[tup])
 
     def ack(self, tup: Tuple | str) -> None:
         """Acks an input, unless it is settled already."""
