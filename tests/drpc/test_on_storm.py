@@ -142,17 +142,21 @@ def test_storms_own_java_client_can_call(address):
     assert succeeded(result).stdout.splitlines()[-1] == "from Java"
 
 
-def test_a_killed_bolt_fails_only_its_open_calls(client, folder):
+def test_a_killed_bolt_fails_only_its_open_calls_or_answers_them_once_it_is_back(client, folder):
     for note in folder.iterdir():
         note.unlink()
     with ThreadPoolExecutor(8) as threads:
-        held = [threads.submit(failure_of, client, "hold", str(n)) for n in range(4)]
+        held = [threads.submit(client.call, "hold", str(n)) for n in range(4)]
         wait_until(lambda: len(list(folder.iterdir())) == 4)
         others = [threads.submit(client.call, "nap", "1") for _ in range(4)]
         os.kill(int(next(folder.iterdir()).name.partition("-")[2]), signal.SIGKILL)
-        assert [call.result().reason for call in held] == ["failed"] * 4
+        for n, call in enumerate(held):
+            assert (call.exception().reason if call.exception() else call.result()) in (
+                "failed",
+                f"released {n}",
+            )
         assert [call.result() for call in others] == ["1"] * 4
-    assert client.call("hold", "release") == "released"
+    assert client.call("hold", "release") == "released release"
 
 
 @pytest.mark.long

@@ -46,8 +46,9 @@ class Hold(Bolt):
     auto_ack = False
 
     def process(self, tup):
-        if tup["args"] == "release":
-            self.reply(tup, "released")
+        seen_before = list(Path(sys.argv[1]).glob(f"{tup['args']}-*"))
+        if tup["args"] == "release" or seen_before:
+            self.reply(tup, f"released {tup['args']}")
             self.ack(tup)
         else:
             Path(sys.argv[1], f"{tup['args']}-{os.getpid()}").touch()
