@@ -54,8 +54,12 @@ def activate() -> "dict[str, Any]":
     fits = target in manifest["targets"]
     if TOO_OLD or not (fits or manifest["own_packages"]):
         sys.exit(describe_mismatch(target))
-    if manifest["own_packages"] and PathFinder.find_spec("msgpack"):
-        import_module("msgpack")  # The version that the user chose, before ours hides it.
+    if manifest["own_packages"] and PathFinder.find_spec("ormsgpack"):
+        import_module("ormsgpack")  # The version that the user chose, before ours hides it.
+    try:
+        restore_files()
+    except (OSError, KeyError) as error:
+        print(f"pyshell: cannot restore a file that Storm unpacked wrongly: {error}", file=sys.stderr)
     folders.extend(os.path.join(LIBRARY, name) for name in ["common", target][: 1 + fits])
     # As in a virtual environment: after the standard library, before whatever is installed.
     installed = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
@@ -64,7 +68,30 @@ def activate() -> "dict[str, Any]":
     bypassed.update(set(manifest["stand_ins"]) - {"pyshell"})  # Whose stand-in has work of its own.
     sys.meta_path.insert(0, BundledFinder())
     site.addsitedir(folders[-1])  # For its .pth files.
+    programs = os.path.join(folders[-1], "bin")
+    if os.path.isdir(programs):
+        os.environ["PATH"] = programs + os.pathsep + os.environ.get("PATH", os.defpath)
     return manifest
+
+
+def restore_files() -> None:
+    """Storm unpacks without execute bits, and a supervisor with no UTF-8 locale garbles non-ASCII names."""
+    lost = [name for name in manifest["non_ascii"] if not os.path.lexists(os.path.join(ROOT, name))]
+    if lost:
+        import zipfile
+
+        with zipfile.ZipFile(os.path.join(os.path.realpath(ROOT), os.pardir, "stormjar.jar")) as jar:
+            for name in lost:
+                # Other tasks are doing the same, and none may see half a file.
+                entry = jar.getinfo("resources/" + name)
+                entry.filename = f"partial-{os.urandom(8).hex()}"
+                os.makedirs(os.path.dirname(os.path.join(ROOT, name)), exist_ok=True)
+                os.replace(jar.extract(entry, LIBRARY), os.path.join(ROOT, name))
+    for name in manifest["programs"]:
+        path = os.path.join(ROOT, name)
+        if os.path.exists(path) and not os.access(path, os.X_OK):
+            mode = os.stat(path).st_mode
+            os.chmod(path, mode | (mode & 0o444) >> 2)
 
 
 def describe_mismatch(target: str) -> str:
@@ -75,7 +102,7 @@ def describe_mismatch(target: str) -> str:
     elif implementation == "cpython" and system in platforms and not version.endswith("t"):
         remedy = f"Rebuild with --python-version {version} --platform {machine}-{platforms[system]}"
     else:
-        remedy = "Install the dependencies, msgpack and ujson there, and rebuild with --python PATH alone"
+        remedy = "Install the dependencies, ormsgpack and ujson there, and rebuild with --python PATH alone"
     return (
         f"pyshell: this jar holds dependencies for {', '.join(manifest['targets'])}, "
         f"but {sys.executable} on {os.uname().nodename} is {target}. {remedy}."

@@ -1,33 +1,28 @@
 """Installs the project's dependencies for one kind of worker, with uv."""
 
-import os
 import re
-import subprocess
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from uv import find_uv_bin
 
+from pyshell.deploy.locks import Lock
 from pyshell.deploy.targets import Target
+from pyshell.deploy.uv import read_toml, run_uv
 from pyshell.errors import PyshellError, UsageError
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-# Found once, as the search is not safe on several threads.
-_UV = find_uv_bin()
+CODECS = ("ormsgpack", "ujson")
 # The jar has our code already, and on an index these names may be a stranger's.
 _OUR_NAMES = ("pyshell", "pyshell-storm")
-_CODECS = ("msgpack", "ujson")
 _OUR_EXTRAS = re.compile(r"(?i)(?:^|[\s/=])pyshell(?:[-_.]storm)?(?:-\d[^\s\[]*)?/?\s*\[([^\]]*)\]")
 _INCLUDE = re.compile(r"\s*(?:-r|--requirement)[\s=]*(.+?)\s*")
 # These tell of the machine that installed.
 _INSTALL_RECORDS = ("direct_url.json", "uv_cache.json", "uv_build.json")
+
+
+class Unsatisfiable(PyshellError):
+    """No set of wheels meets the requirements on this kind of worker."""
 
 
 def requirements_file(root: Path) -> Path | None:
@@ -37,28 +32,28 @@ def requirements_file(root: Path) -> Path | None:
     return pyproject if pyproject.is_file() and _project_table(pyproject) is not None else None
 
 
-def install(requirements: Path | None, target: Target, folder: Path, prefer_cache: bool) -> dict[str, Path]:
-    """Installs the codecs and the requirements under `folder`. Returns the files by relative name."""
-    tree, exclusions = folder / "tree", folder / "exclusions.txt"
+def install(
+    requirements: Path | None, target: Target, folder: Path, prefer_cache: bool, lock: Lock | None = None
+) -> dict[str, Path]:
+    """Installs the codecs and the requirements under `folder`. Returns the files by relative name.
+
+    A `lock` decides their versions. Where there are no requirements, it is the list of them too.
+    """
+    tree, exclusions, pins = folder / "tree", folder / "exclusions.txt", folder / "pins.txt"
     folder.mkdir(parents=True)
     exclusions.write_text("\n".join(_OUR_NAMES))
     command = [
-        *(_UV, "pip", "install", "--quiet", "--color=never", "--python", sys.executable),
-        *("--target", str(tree), *target.uv_options, "--only-binary=:all:", "--no-editable"),
-        *("--link-mode=copy", "--excludes", exclusions.as_uri()),
+        *("pip", "install", "--quiet", "--target", str(tree), *target.uv_options),
+        *("--only-binary=:all:", "--no-editable", "--link-mode=copy", "--excludes", exclusions.as_uri()),
         *(("--requirements", requirements.name) if requirements else ()),
         *_our_requirements(requirements),
     ]
-    environment = {**os.environ, "UV_NO_WRAP": "1", "UV_COMPILE_BYTECODE": "0"}
+    if lock:
+        pins.write_text("\n".join(lock.pins if requirements else lock.pins + lock.files), "utf-8")
+        command += ["--constraints" if requirements else "--requirements", pins.as_uri()]
+    cwd = requirements.parent if requirements else lock.file.parent if lock else folder
     for attempt in [[*command, "--offline"], command] if prefer_cache else [command]:
-        result = subprocess.run(
-            attempt,
-            cwd=requirements.parent if requirements else folder,
-            env=environment,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
+        result = run_uv(*attempt, cwd=cwd)
         if result.returncode == 0:
             return _portable_files(tree)
     advice = (
@@ -67,20 +62,30 @@ def install(requirements: Path | None, target: Target, folder: Path, prefer_cach
         "or state the workers' own --python-version and --platform. "
         "The project's own code is in the jar already, and needs no `-e .`."
     )
-    raise PyshellError(
-        f"Cannot install the dependencies for {target.description}. uv says:\n{result.stderr.strip()}"
+    locked = f", at the versions in {lock.file.name}" if lock else ""
+    raise (Unsatisfiable if "No solution found" in result.stderr else PyshellError)(
+        f"Cannot install the dependencies for {target.description}{locked}. uv says:\n{result.stderr.strip()}"
         + (advice if re.search("wheel|source distribution", result.stderr) else "")
     )
 
 
+def packages_in(tree: Iterable[str]) -> dict[str, str]:
+    """The version of each package among the files that `install` returned."""
+    found = (re.fullmatch(r"([^/]+)-([^/]+)\.dist-info/METADATA", name) for name in tree)
+    return dict(sorted((package[1], package[2]) for package in found if package))
+
+
 def _portable_files(tree: Path) -> dict[str, Path]:
-    """Without scripts, which name the builder's Python, or anything else that differs between builders."""
+    """Without Python scripts, which name the builder's Python, or anything else that tells of the builder."""
 
     def portable(name: str) -> bool:
         folder, _, file = name.rpartition("/")
         if folder.endswith(".dist-info") and file in _INSTALL_RECORDS:
             return False
-        return name != ".lock" and not name.startswith(("bin/", "../"))
+        if folder == "bin" and (tree / name).is_file():
+            with (tree / name).open("rb") as program:
+                return not re.match(rb"#!(/bin/sh\n'{3}exec' )?.*(python|pypy)", program.read(4096))
+        return name != ".lock" and not name.startswith("../")
 
     for record in tree.glob("*.dist-info/RECORD"):
         rows = record.read_text("utf-8").splitlines(keepends=True)
@@ -107,7 +112,11 @@ def _our_requirements(requirements: Path | None) -> list[str]:
     needed = []
     for requirement in map(Requirement, ours.requires or ()):
         marker = str(requirement.marker)
-        if requirement.name in _CODECS or any(f'extra == "{extra}"' in marker for extra in asked - {"dev"}):
+        if (
+            requirement.name == "ormsgpack"
+        ):  # Any pin of the user's stands: with an old one, workers use JSON.
+            needed.append(requirement.name)
+        elif requirement.name in CODECS or any(f'extra == "{extra}"' in marker for extra in asked - {"dev"}):
             needed.append(f"{requirement.name}{requirement.specifier}")
     return needed
 
@@ -126,10 +135,7 @@ def _requirement_lines(file: Path, seen: set[Path]) -> Iterator[str]:
 
 
 def _project_table(pyproject: Path) -> dict[str, list[str]] | None:
-    try:
-        settings = tomllib.loads(pyproject.read_text("utf-8-sig"))
-    except ValueError as error:
-        raise UsageError(f"Cannot read {pyproject}: {error}.") from None
+    settings = read_toml(pyproject)
     if "project" not in settings and "poetry" in settings.get("tool", {}):
         raise UsageError(
             f"{pyproject} lists its dependencies in Poetry's own form: "

@@ -28,8 +28,11 @@ _FOLDER_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", LIBRARY)
 Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
-def project_files(root: Path) -> dict[str, Path]:
-    """The files under `root` that belong in a jar, by relative name."""
+def project_files(root: Path, ignored_by_git: list[Path] | None = None) -> dict[str, Path]:
+    """The files under `root` that belong in a jar, by relative name.
+
+    `ignored_by_git` receives the files and folders that stay out for no other reason.
+    """
     if not root.is_dir():
         raise UsageError(f"There is no project folder at {root}.")
     root = root.resolve()
@@ -45,6 +48,8 @@ def project_files(root: Path) -> dict[str, Path]:
             ignored = _verdict(ours, path)
             if ignored is None:
                 ignored = path not in tracked and _verdict(git, path)
+                if ignored and ignored_by_git is not None and not _is_marked(path):
+                    ignored_by_git.append(path)
             if ignored:
                 continue
             if path.is_file():
@@ -70,7 +75,7 @@ def project_files(root: Path) -> dict[str, Path]:
 
 
 def _is_marked(folder: Path) -> bool:
-    return any((folder / mark).exists() for mark in _FOLDER_MARKS)
+    return any(os.path.exists(folder / mark) for mark in _FOLDER_MARKS)
 
 
 def _inherited_rules(root: Path) -> Rules:

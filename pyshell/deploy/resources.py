@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -14,8 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pyshell.deploy.dependencies import install, requirements_file
+from pyshell.deploy import advice
+from pyshell.deploy.dependencies import Unsatisfiable, install, packages_in, requirements_file
 from pyshell.deploy.imports import missing_imports
+from pyshell.deploy.locks import read_lock, skipped_locks
 from pyshell.deploy.project import LIBRARY, project_files
 from pyshell.deploy.targets import Target, local_target, worker_targets
 from pyshell.errors import UsageError
@@ -90,25 +91,26 @@ def gather_resources(
                 f"{root / name} takes a name that pyshell needs in the jar: "
                 "rename it, or list it in .pyshellignore."
             )
-    targets = options.targets()
-    requirements = None if options.own_packages else requirements_file(root)
-    with ThreadPoolExecutor() as pool:
-        worker_side = pool.submit(_worker_side, scratch / "worker", targets)
-        trees = list(pool.map(lambda t: install(requirements, t, scratch / t.name, options.local), targets))
-
-    importable = set.intersection(*map(_top_level_modules, trees))
+    trees, warnings = _dependencies(root, options, scratch)
+    targets = list(trees)
+    importable = set.intersection(*map(_top_level_modules, trees.values()))
     taken = {name.partition("/")[0].removesuffix(".py") for name in project} | sys.stdlib_module_names
     stand_ins = sorted(importable - taken | {"pyshell"})
     if options.own_packages:  # That interpreter may fit no tree, and then imports its own codecs.
         stand_ins = ["pyshell"]
+    bundled = {f"{LIBRARY}/{t.name}/{name}": path for t, tree in trees.items() for name, path in tree.items()}
     manifest = {
         "targets": [target.name for target in targets],
         "own_packages": options.own_packages,
         "stand_ins": stand_ins,
+        # What Storm may lose when it unpacks the jar.
+        "programs": sorted(name for name, path in {**project, **bundled}.items() if is_program(path)),
+        "non_ascii": sorted(name for name in (*project, *bundled) if not name.isascii()),
         **launch,
     }
     ours: Files = {f"{name}.py": _STAND_IN for name in stand_ins}
-    ours |= {name: file for name, file in worker_side.result().items() if _module(name) not in taken}
+    worker_side = _worker_side(scratch / "worker", targets)
+    ours |= {name: file for name, file in worker_side.items() if _module(name) not in taken}
     ours[f"{LIBRARY}/manifest.json"] = json.dumps(manifest, indent=1).encode()
 
     contents = Contents()
@@ -118,12 +120,49 @@ def gather_resources(
     )
     if not options.own_packages:
         contents.parts[0].warnings.extend(missing_imports(project, importable))
+    if not options.local:
+        contents.parts[0].warnings.extend(advice.private_keys(project))
+    contents.parts[0].warnings.extend(warnings)
     contents.add("pyshell", ["launcher", "worker side"], ours)
-    for target, tree in zip(targets, trees, strict=True):
-        packages = (re.fullmatch(r"([^/]+)-([^/]+)\.dist-info/METADATA", name) for name in tree)
-        names = sorted(f"{package[1]} {package[2]}" for package in packages if package)
+    for target, tree in trees.items():
+        names = [f"{package} {version}" for package, version in packages_in(tree).items()]
         contents.add(target.description, names, tree, f"{LIBRARY}/{target.name}/")
     return contents
+
+
+def is_program(file: Path | bytes) -> bool:
+    """Whether the file has its execute bit, and needs it: a shared library loads without one."""
+    return isinstance(file, Path) and file.suffix != ".so" and bool(file.stat().st_mode & 0o100)
+
+
+def _dependencies(root: Path, options: BuildOptions, scratch: Path) -> tuple[advice.Trees, list[str]]:
+    """The installed files for each kind of worker, and warnings about them."""
+    requirements = None if options.own_packages else requirements_file(root)
+    lock = None if options.own_packages else read_lock(root, scratch)
+    warnings = [] if options.own_packages else list(skipped_locks(root, lock))
+    targets = options.targets()
+    # The default Pythons are a guess, so the project need not support them all.
+    guessed = not (options.local or options.python_versions)
+    if guessed and lock:
+        allowed = [t for t in targets if any(f"{t.python}.{patch}" in lock.pythons for patch in (0, 99))]
+        targets = allowed or targets
+    with ThreadPoolExecutor() as pool:
+        installs = {
+            t: pool.submit(install, requirements, t, scratch / t.name, options.local, lock) for t in targets
+        }
+    unmet = [t for t, done in installs.items() if guessed and isinstance(done.exception(), Unsatisfiable)]
+    if {t.platform for t in targets if t not in unmet} != {t.platform for t in targets}:
+        unmet = []
+    trees = {target: done.result() for target, done in installs.items() if target not in unmet}
+    warnings += [
+        f"the jar will not run under {target.description}, as a dependency has no wheel for it: "
+        f"--python-version {target.python} shows which."
+        for target in unmet
+    ]
+    warnings += advice.differing_versions(trees)
+    warnings += advice.unlocked_packages(trees, lock) if lock else ()
+    warnings += advice.possible_saving(trees) if guessed else ()
+    return trees, warnings
 
 
 def write_resources(root: Path, output: Path, options: BuildOptions) -> list[Part]:
@@ -134,7 +173,9 @@ def write_resources(root: Path, output: Path, options: BuildOptions) -> list[Par
     if output.exists() and (not output.is_dir() or any(output.iterdir())) and not (output / LIBRARY).is_dir():
         raise UsageError(f"{output} holds files that pyshell did not write: name a new or empty folder.")
     with tempfile.TemporaryDirectory(prefix="pyshell-") as scratch:
-        contents = gather_resources(root, project_files(root), options, {}, Path(scratch))
+        ignored: list[Path] = []
+        contents = gather_resources(root, project_files(root, ignored), options, {}, Path(scratch))
+        contents.parts[0].warnings.extend(advice.large_ignored_files(root.resolve(), ignored))
         index = output / LIBRARY / "written.json"
         for name in json.loads(index.read_text()) if index.exists() else ():
             (output / name).unlink(missing_ok=True)
@@ -144,6 +185,8 @@ def write_resources(root: Path, output: Path, options: BuildOptions) -> list[Par
         for name, file in contents.files.items():
             (output / name).parent.mkdir(parents=True, exist_ok=True)
             (output / name).write_bytes(file if isinstance(file, bytes) else file.read_bytes())
+            if is_program(file):
+                (output / name).chmod(0o755)
     return contents.parts
 
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pyshell.errors import UsageError
 from pyshell.resources._pyshell import this_target
 
-PYTHON_VERSIONS = ("3.10", "3.11", "3.12", "3.13")
+PYTHON_VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 PLATFORM = "x86_64-manylinux_2_28"
 
+# The minor versions of glibc that uv takes in a platform.
+_GLIBCS = (17, 28, *range(31, 41))
 _SYSTEMS = {
     r"manylinux_2_\d+|manylinux2014|unknown-linux-gnu": "linux-gnu",
     "unknown-linux-musl": "linux-musl",
@@ -20,12 +22,21 @@ _SYSTEMS = {
 @dataclass(frozen=True)
 class Target:
     name: str  # What the launcher calls such a worker.
-    description: str
-    uv_options: tuple[str, ...] = ()
+    # Both are empty for this machine.
+    python: str = ""
+    platform: str = ""
+
+    @property
+    def description(self) -> str:
+        return f"Python {self.python} on {self.platform}" if self.python else "this machine's Python"
+
+    @property
+    def uv_options(self) -> tuple[str, ...]:
+        return ("--python-version", self.python, "--python-platform", self.platform) if self.python else ()
 
 
 def local_target() -> Target:
-    return Target(this_target(), "this machine's Python")
+    return Target(this_target())
 
 
 def worker_targets(versions: Sequence[str], platforms: Sequence[str]) -> list[Target]:
@@ -37,15 +48,24 @@ def worker_targets(versions: Sequence[str], platforms: Sequence[str]) -> list[Ta
                 f"{version!r} is not a Python version that pyshell runs on: write 3.10 or later."
             )
         for platform in platforms or [PLATFORM]:
-            options = ("--python-version", version, "--python-platform", platform)
             name = f"cpython-{minor[1]}-{_launchers_name(platform)}"
-            target = Target(name, f"Python {version} on {platform}", options)
+            target = Target(name, version, _known_to_uv(platform))
             if targets.setdefault(name, target) != target:
                 raise UsageError(
                     f"A jar cannot hold both {targets[name].description} and {target.description}: "
                     "name the older one, which serves both."
                 )
     return sorted(targets.values(), key=lambda target: target.name)
+
+
+def _known_to_uv(platform: str) -> str:
+    """Rounds a glibc version down, as wheels for an older one run on a newer one."""
+    start, glibc, minor = platform.partition("manylinux_2_")
+    if not glibc:
+        return platform
+    if int(minor) < _GLIBCS[0]:
+        raise UsageError(f"{platform!r} is too old: the workers need glibc 2.{_GLIBCS[0]} or newer.")
+    return f"{start}{glibc}{max(known for known in _GLIBCS if known <= int(minor))}"
 
 
 def _launchers_name(platform: str) -> str:

@@ -1,7 +1,7 @@
 """Fetches the jars that a lock file lists into the user's cache."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import platformdirs
@@ -20,6 +20,15 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("pyshell")
 
 
+def cache_error(error: OSError) -> PyshellError:
+    """The sentence for a cache that is full, read-only or otherwise unusable."""
+    reason = error.strerror or str(error).partition(" | ")[0]  # After the bar, pooch adds advice of its own.
+    return PyshellError(
+        f"Cannot keep Java's files in {cache_folder()} ({reason}): "
+        "make room there, or set XDG_CACHE_HOME to a folder that you can write to."
+    )
+
+
 def repository_url() -> str:
     return (os.environ.get("PYSHELL_MAVEN_MIRROR") or MAVEN_CENTRAL).rstrip("/") + "/"
 
@@ -36,7 +45,9 @@ def storm_client_jars() -> list[Path]:
 
 def fetch(lock: Path) -> list[Path]:
     """The lock's jars, in its order. Only one that is missing or damaged takes the network."""
-    import pooch  # Brings in requests, which the verbs that need no Java should not wait for.
+    # The verbs that need no Java should not wait for these imports.
+    import pooch
+    from requests import RequestException
 
     folder = cache_folder() / "maven"
     url = repository_url()
@@ -48,20 +59,20 @@ def fetch(lock: Path) -> list[Path]:
         try:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             return Path(store.fetch(name))
+        except RequestException as error:
+            response = error.response
+            cause = "no connection" if response is None else f"HTTP {response.status_code}"
+            raise PyshellError(
+                f"Cannot download {url}{name} ({cause}): "
+                "check the network, or set PYSHELL_MAVEN_MIRROR to a Maven repository that you can reach."
+            ) from None
         except ValueError:
             raise PyshellError(
                 f"{url}{name} does not have the checksum that pyshell expects: "
                 "try again, or set PYSHELL_MAVEN_MIRROR to another Maven repository."
             ) from None
         except OSError as error:
-            if error.filename:
-                raise PyshellError(f"Cannot keep Java's jars in {folder}: {error.strerror}.") from None
-            response = getattr(error, "response", None)
-            cause = "no connection" if response is None else f"HTTP {response.status_code}"
-            raise PyshellError(
-                f"Cannot download {url}{name} ({cause}): "
-                "check the network, or set PYSHELL_MAVEN_MIRROR to a Maven repository that you can reach."
-            ) from None
+            raise cache_error(error) from None
 
     names = list(store.registry)
     progress = Progress(
@@ -70,9 +81,10 @@ def fetch(lock: Path) -> list[Path]:
         MofNCompleteColumn(),
         TextColumn("jars"),
         console=Console(stderr=True),
-        disable=all((folder / name).exists() for name in names),
+        disable=all(os.path.exists(folder / name) for name in names),
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    with progress, ThreadPoolExecutor(max_workers=6) as pool:
-        return list(progress.track(pool.map(fetch_one, names), total=len(names)))
+    # Unlike an executor, this pool does not wait for its threads after Ctrl-C.
+    with progress, ThreadPool(6) as pool:
+        return list(progress.track(pool.imap(fetch_one, names), total=len(names)))

@@ -1,5 +1,6 @@
 """Against an index of the test's own."""
 
+import hashlib
 import tempfile
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -9,11 +10,13 @@ import pytest
 
 from pyshell import PyshellError, UsageError
 from pyshell.deploy.dependencies import install, requirements_file
+from pyshell.deploy.resources import BuildOptions, write_resources
 from pyshell.deploy.targets import worker_targets
+from pyshell.deploy.uv import run_uv
 from tests.support.projects import write_files, write_wheel
 
 LINUX = "x86_64-manylinux_2_28"
-CODECS = {"msgpack", "ujson"}
+CODECS = {"ormsgpack", "ujson"}
 PYPROJECT = "[project]\r\nname = 'p'\r\nversion = '1'\r\ndependencies = [{}]\r\n"
 
 
@@ -26,11 +29,14 @@ def asked(tmp_path, monkeypatch):
         write_wheel(root / name.replace("_", "-"), name, version=version, **details)
 
     publish("ujson", "99.0")
-    publish("msgpack", "1.0.2")
-    publish("msgpack", "99.0")
+    publish("ormsgpack", "1.0.2")
+    publish("ormsgpack", "99.0")
     publish("pika", "1.9")
     publish("confluent_kafka", "99.0")
     publish("backport")
+    publish("model", "1.0")
+    publish("model", "2.0", tag="py312-none-any")
+    publish("heavy", files={"heavy.py": "#" * 6 * 10**6})
     publish("plain", requires=["backport; python_version < '3.11'"])
     publish("plugin", requires=["pyshell", "PyShell_Storm>=0.1"])
     publish(
@@ -71,7 +77,7 @@ def modules(files):
 
 
 def test_a_users_own_pin_of_a_codec_is_kept(tree):
-    assert "msgpack-1.0.2.dist-info/METADATA" in tree({"requirements.txt": "msgpack==1.0.2"})
+    assert "ormsgpack-1.0.2.dist-info/METADATA" in tree({"requirements.txt": "ormsgpack==1.0.2"})
 
 
 def test_markers_are_judged_by_the_workers_python(tree):
@@ -149,6 +155,7 @@ def test_dependencies_that_cannot_be_read_are_refused(tree, files, message):
     [
         (["3.9"], [], "3.10 or later"),
         (["3.1"], [], "3.10 or later"),
+        ([], ["x86_64-manylinux_2_12"], "glibc 2.17 or newer"),
         ([], ["linux"], "write x86_64- or aarch64-"),
         (["3.12"], [LINUX, "x86_64-manylinux2014"], "name the older one"),
     ],
@@ -156,3 +163,84 @@ def test_dependencies_that_cannot_be_read_are_refused(tree, files, message):
 def test_workers_that_a_jar_cannot_serve_are_refused(versions, platforms, message):
     with pytest.raises(UsageError, match=message):
         worker_targets(versions, platforms)
+
+
+@pytest.mark.parametrize(("glibc", "known"), [(24, 17), (30, 28), (34, 34), (99, 40)])
+def test_a_glibc_that_uv_does_not_list_is_rounded_down(tree, glibc, known):
+    platform = f"x86_64-manylinux_2_{glibc}"
+    assert worker_targets(["3.12"], [platform])[0].platform == f"x86_64-manylinux_2_{known}"
+    assert [name for name in tree({"requirements.txt": "native"}, platform=platform) if ".so" in name]
+
+
+@pytest.fixture
+def built(tmp_path, asked):
+    """Builds for these Pythons, or the default ones. Returns each tree's packages, and the warnings."""
+
+    def build(files, *versions, folder="project"):
+        root = write_files(tmp_path / folder, files)
+        project, _, *trees = write_resources(root, tmp_path / "out", BuildOptions(python_versions=versions))
+        held = {t.title.split()[1]: [p for p in t.holds if p.split()[0] not in CODECS] for t in trees}
+        return held, project.warnings
+
+    return build
+
+
+def uv_lock(root, files):
+    assert run_uv("lock", cwd=write_files(root, files)).returncode == 0
+
+
+def test_uv_lock_decides_the_versions_and_the_pythons_but_adds_no_development_tool(built, tmp_path):
+    more = "requires-python = '>=3.12,<3.14'\n[dependency-groups]\ndev = ['tool']"
+    uv_lock(tmp_path / "project", {"pyproject.toml": PYPROJECT.format("'model'") + more})
+    write_wheel(tmp_path / "index/model", "model", version="3.0")
+    held, warnings = built({"poetry.lock": ""})
+    assert held == {"3.12": ["model 2.0"], "3.13": ["model 2.0"]}
+    assert warnings == ["poetry.lock is not used: the jar's versions come from uv.lock."]
+
+    held, warnings = built({"pyproject.toml": PYPROJECT.format("'model', 'backport'") + more}, "3.12")
+    assert held == {"3.12": ["backport 1.0", "model 2.0"]}
+    assert warnings[1].startswith("uv.lock lacks backport")
+
+
+def test_a_member_of_a_uv_workspace_follows_the_workspaces_lock(built, tmp_path):
+    files = {"pyproject.toml": "[tool.uv.workspace]\nmembers = ['p']"}
+    uv_lock(tmp_path / "top", {**files, "p/pyproject.toml": PYPROJECT.format("'backport'")})
+    write_wheel(tmp_path / "index/backport", "backport", version="3.0")
+    assert built({}, "3.12", folder="top/p") == ({"3.12": ["backport 1.0"]}, [])
+
+
+def pylock(digest):
+    return (
+        "lock-version = '1.0'\n[[packages]]\nname = 'model'\nversion = '1.0'\n"
+        f"wheels = [{{url = 'unused', hashes = {{sha256 = '{digest}'}}}}]\n"
+        "[[packages]]\nname = 'pyshell-storm'\nversion = '0.1.0'\nwheels = [{url = 'unused'}]\n"
+    )
+
+
+@pytest.mark.parametrize("listed", [{}, {"requirements.txt": "model"}], ids=["alone", "with a list"])
+def test_pylock_decides_the_versions_and_its_hashes_are_checked(built, asked, tmp_path, listed):
+    digest = hashlib.sha256((tmp_path / "index/model/model-1.0-py3-none-any.whl").read_bytes()).hexdigest()
+    assert built({**listed, "pylock.toml": pylock(digest)}, "3.12") == ({"3.12": ["model 1.0"]}, [])
+    assert not [path for path in asked if "pyshell" in path]
+    with pytest.raises(PyshellError, match=r"(?is)versions in pylock\.toml.*hash mismatch"):
+        built({"pylock.toml": pylock("0" * 64)}, "3.12")
+    with pytest.raises(UsageError, match="as a lock file: it lacks 'lock-version'"):
+        built({"pylock.toml": ""}, "3.12")
+
+
+def test_a_default_build_warns_of_differing_versions_a_skipped_lock_and_its_size(built):
+    held, (lock, versions, size) = built({"requirements.txt": "model\nheavy", "Pipfile.lock": ""})
+    assert list(held) == ["3.10", "3.11", "3.12", "3.13", "3.14"]
+    assert lock.startswith("Pipfile.lock is not used")
+    assert versions.startswith("model differs between workers (1.0 for 3.10, 3.11; 2.0 for 3.12, 3.13, 3.14)")
+    assert size.endswith("--python-version would save 24.0 MB.")
+
+
+def test_a_default_python_that_has_no_wheel_is_left_out_with_a_warning_but_a_stated_one_is_not(built):
+    held, warnings = built({"requirements.txt": "native"})
+    assert held == {"3.12": ["native 1.0"]}
+    assert [warning.split()[7] for warning in warnings] == ["3.10", "3.11", "3.13", "3.14"]
+    with pytest.raises(PyshellError, match=r"Python 3\.14"):
+        built({}, "3.12", "3.14")
+    with pytest.raises(PyshellError, match="nowhere"):
+        built({"requirements.txt": "nowhere"})

@@ -63,7 +63,7 @@ def test_the_jar_runs_on_a_python_with_nothing_installed_and_says_what_it_holds(
 
     entries = names(project / "out.jar")
     trees = {name.split("/")[2] for name in entries if name.endswith(".so") and "ujson" in name}
-    assert trees == {f"cpython-3.{minor}-x86_64-linux-gnu" for minor in (10, 11, 12, 13)}
+    assert trees == {f"cpython-3.{minor}-x86_64-linux-gnu" for minor in (10, 11, 12, 13, 14)}
     assert {"pyshell/hosts/BoltHost.class", "resources/storm.py"} < set(entries)
     for unwanted in (".env", "/cli/", "/deploy/", "/jvm/", "/testing/", "click", "pyshell/resources"):
         assert not [name for name in entries if unwanted in name]
@@ -75,7 +75,7 @@ def test_a_copy_of_the_project_elsewhere_builds_the_same_bytes(project):
     build(project, "--python-version", THIS_VERSION)
     copy = shutil.copytree(project, project.with_name("other place"))
     os.utime(copy / "topology.py", (10**9, 10**9))
-    (copy / "helpers/text.py").chmod(0o755)
+    (copy / "helpers/text.py").chmod(0o600)
     build(copy, "--python-version", THIS_VERSION, output="again.jar")
     assert (copy / "again.jar").read_bytes() == (project / "out.jar").read_bytes()
 
@@ -194,3 +194,32 @@ def test_a_topology_in_a_package_imports_as_its_other_modules_do(tmp_path, packa
     assert result.returncode == 0, result.stderr
     frames, stderr = one_tuple_through(unpacked(root / "small.jar"), "pyshell_launcher.py", "hi")
     assert emitted(frames) == [[["HI", "bundled", "shop.shop"]]], stderr
+
+
+def test_programs_and_non_ascii_names_are_restored_after_a_supervisor_has_unpacked_them(tmp_path):
+    script = "#!/bin/sh\necho $0\n"
+    wheel = write_wheel(tmp_path / "project", "tool", {"tool/__init__.py": ""})
+    with zipfile.ZipFile(wheel) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    programs = {"tool/inner": script, "tool-1.0.data/scripts/on-path": script}
+    files["tool-1.0.dist-info/RECORD"] += "".join(f"{name},,\n" for name in programs).encode()
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name, content in {**files, **programs}.items():
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = (0o100755 if name in programs else 0o100644) << 16
+            archive.writestr(entry, content)
+    source = """
+import os, subprocess, tool
+def answer(value):
+    ran = [subprocess.getoutput(each) for each in ("./数据/run", tool.__path__[0] + "/inner", "on-path")]
+    return [*map(os.path.basename, ran), os.access("topology.py", os.X_OK)]
+"""
+    files = {"topology.py": source + TOPOLOGY, "数据/run": script, "requirements.txt": f"./{wheel.name}"}
+    root = write_files(tmp_path / "project", files)
+    (root / "数据/run").chmod(0o755)
+    build_jar(root / "topology.py", [], tmp_path / "out.jar", HERE)
+    resources = unpacked(tmp_path / "out.jar")
+    (resources / "数据").rename(resources / "??")
+    (tmp_path / "out.jar").rename(resources.with_name("stormjar.jar"))
+    frames, stderr = one_tuple_through(resources, "pyshell_launcher.py", "")
+    assert emitted(frames) == [[["run", "inner", "on-path", False]]], stderr

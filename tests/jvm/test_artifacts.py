@@ -1,6 +1,11 @@
 import functools
 import hashlib
 import http.server
+import os
+import signal
+import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -8,7 +13,7 @@ import pytest
 from pyshell import jvm
 from pyshell.errors import PyshellError
 
-CONTENT = b"the bytes of a jar"
+CONTENT = b"the bytes of a jar" * 10
 
 
 @pytest.fixture
@@ -73,3 +78,24 @@ def test_a_cache_that_cannot_be_written_is_named(mirror, lock, tmp_path):
     (tmp_path / "cache").touch()
     with pytest.raises(PyshellError, match=r"Cannot keep .* in .*cache"):
         jvm.fetch(lock)
+
+
+def fetching(lock, tmp_path, first="", **environment):
+    code = f"import pathlib, pyshell.jvm; {first}; pyshell.jvm.fetch(pathlib.Path({str(lock)!r}))"
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache"), **environment}
+    return subprocess.Popen([sys.executable, "-Bc", code], env=environment, stderr=subprocess.PIPE, text=True)
+
+
+def test_a_cache_with_no_room_is_not_blamed_on_the_network(mirror, lock, tmp_path):
+    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    last_line = fetching(lock, tmp_path, no_room).communicate()[1].splitlines()[-1]
+    assert "Cannot keep Java's files in" in last_line
+    assert "File too large" in last_line
+
+
+def test_ctrl_c_ends_a_fetch_that_the_mirror_never_answers(lock, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        with fetching(lock, tmp_path, "pass", PYSHELL_MAVEN_MIRROR=url) as process, silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert process.wait(25) == -signal.SIGINT  # The download itself gives up after 30 s.

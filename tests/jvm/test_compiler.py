@@ -1,5 +1,6 @@
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -58,3 +59,18 @@ def test_the_hosts_libraries_work_under_names_that_no_other_version_has(tmp_path
     program = jvm.compile_java(write_files(tmp_path / "source", {"A.java": source}), [hosts])
     result = subprocess.run([jvm.java(), "-cp", jvm.classpath([hosts, program]), "A"], capture_output=True)
     assert (result.stdout, result.stderr) == (b"START_ARRAY", b"")
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")], ids=["gone", "empty"])
+def test_a_class_that_a_cache_cleaner_has_damaged_is_compiled_again(tmp_path, damage):
+    (tmp_path / "A.java").write_text("class A {} class B {}")
+    compiled = jvm.compile_java(tmp_path, []) / "B.class"
+    whole = compiled.read_bytes()
+    damage(compiled)
+    assert (jvm.compile_java(tmp_path, []) / "B.class").read_bytes() == whole
+
+
+def test_a_cache_that_takes_no_classes_gets_a_sentence(tmp_path):
+    write_files(tmp_path, {"A.java": "class A {}", "cache": ""})
+    with pytest.raises(PyshellError, match=r"Cannot keep .*\(Not a directory\).*XDG_CACHE_HOME"):
+        jvm.compile_java(tmp_path, [])
