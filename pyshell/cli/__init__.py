@@ -3,7 +3,7 @@
 import click
 
 from pyshell import __version__
-from pyshell.cli import build, call, cluster, export, local
+from pyshell.cli import build, call, cluster, export, local, submit
 from pyshell.cli.terminal import plain
 from pyshell.errors import PyshellError
 
@@ -35,6 +35,7 @@ for verb in (
     build.new,
     export.flux,
     export.graph,
+    submit.submit,
     *cluster.VERBS,
 ):
     main.add_command(verb)

@@ -15,9 +15,11 @@ from pyshell.cli.options import (
     python_version_option,
     topology_arguments,
 )
-from pyshell.cli.terminal import console, plain, print_parts
+from pyshell.cli.submission import load_aside
+from pyshell.cli.terminal import console, plain, print_parts, warn
+from pyshell.deploy.credentials import exposed_secrets
 from pyshell.deploy.jar import BuildOptions, build_jar
-from pyshell.deploy.loading import load_project
+from pyshell.deploy.release import Release
 from pyshell.deploy.resources import write_resources
 from pyshell.deploy.scaffold import write_project
 
@@ -28,9 +30,11 @@ from pyshell.deploy.scaffold import write_project
 @build_options
 def jar(file: Path, args: tuple[str, ...], output: Path | None, options: BuildOptions) -> None:
     """Pack a topology, its project and its dependencies into one jar."""
-    topology = load_project(file, args, options.project)
+    topology = load_aside(file, args, options)
     output = output or Path(f"{topology.name}.jar")
-    print_parts(build_jar(file, args, output, options), console())
+    release = Release.of(topology, options.interpreter, options.stock_hosts)
+    print_parts(build_jar(file, args, output, options, release=release), console())
+    warn(*exposed_secrets(release))
     click.echo(plain(f"Wrote {output} ({filesize.decimal(output.stat().st_size)})."))
 
 

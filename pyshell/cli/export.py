@@ -12,8 +12,9 @@ from pyshell.cli.options import (
     stock_hosts_option,
     topology_arguments,
 )
-from pyshell.cli.submission import Submission, load_aside, submission_options
+from pyshell.cli.submission import Submission, built_release, load_aside, submission_options
 from pyshell.deploy.jar import BuildOptions
+from pyshell.deploy.release import Release
 from pyshell.errors import UsageError
 from pyshell.topology.flux import to_flux
 from pyshell.topology.mermaid import to_mermaid
@@ -31,8 +32,9 @@ def flux(
 ) -> None:
     """Export a topology as Flux YAML, for Storm's own client to submit with the jar."""
     topology = load_aside(file, args, options)
-    name, config = submission.name_and_config(topology)
-    _write(to_flux(topology, name, config, options.interpreter, options.stock_hosts), output, file)
+    release = submission.applied_to(Release.of(topology, options.interpreter, options.stock_hosts), None)
+    flux = to_flux(topology, release.name, release.config, options.interpreter, options.stock_hosts)
+    _write(flux, output, file)
 
 
 @click.command()
@@ -40,8 +42,11 @@ def flux(
 @output_option
 @as_build_options(project_option)
 def graph(file: Path, args: tuple[str, ...], output: Path | None, options: BuildOptions) -> None:
-    """Draw a topology as a Mermaid flowchart."""
-    _write(to_mermaid(load_aside(file, args, options)), output, file)
+    """Draw a topology as a Mermaid flowchart. FILE is a topology file, or a jar from `pyshell jar`."""
+    built = built_release(file, args, options)
+    if built and built.saved:
+        raise UsageError(f"{file} was saved from a cluster, and has no diagram: draw the jar that you built.")
+    _write(built.diagram if built else to_mermaid(load_aside(file, args, options)), output, file)
 
 
 def _write(text: str, output: Path | None, source: Path) -> None:

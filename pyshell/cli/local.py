@@ -13,16 +13,20 @@ from rich.text import Text
 from pyshell.cli.counts import counts_line, counts_table
 from pyshell.cli.options import (
     as_build_options,
-    config_option,
     include_jar_option,
     project_option,
     stock_hosts_option,
     topology_arguments,
 )
-from pyshell.cli.terminal import console, plain
+from pyshell.cli.settings import config_options, secret_option
+from pyshell.cli.submission import built_release
+from pyshell.cli.terminal import console, plain, warn
+from pyshell.deploy.credentials import exposed_secrets, with_secrets
 from pyshell.deploy.jar import BuildOptions
-from pyshell.deploy.loading import load_project
+from pyshell.deploy.user_code import load_project
 from pyshell.deploy.local import Counts, run_locally
+from pyshell.deploy.release import Release
+from pyshell.errors import UsageError
 
 _STYLES = {"trace": "dim", "debug": "dim", "warn": "yellow", "warning": "yellow", "error": "red"}
 # Where there is no terminal to redraw, the counts come as a line this often.
@@ -38,7 +42,8 @@ _SECONDS_BETWEEN_LINES = 5
     metavar="SECONDS",
     help="Stop this long after every initialize has returned, if the sources have not finished by then.",
 )
-@config_option
+@config_options
+@secret_option
 @as_build_options(project_option, include_jar_option, stock_hosts_option)
 @click.option("-v", "--verbose", is_flag=True, help="Show Storm's own log too.")
 def run(
@@ -46,17 +51,25 @@ def run(
     args: tuple[str, ...],
     seconds: float | None,
     overrides: dict[str, Any],
+    secrets: dict[str, str],
     options: BuildOptions,
     verbose: bool,
 ) -> None:
-    """Run a topology on real Storm, on this machine."""
-    topology = load_project(file, args, options.project)
+    """Run a topology on real Storm, on this machine. FILE is a topology file, or a jar from `pyshell jar`."""
+    built = built_release(file, args, options)
+    if built and built.saved:
+        raise UsageError(
+            f"{file} holds the settings of the cluster that it was saved from: run the jar that you built."
+        )
+    release = built or Release.of(
+        load_project(file, args, options.project), sys.executable, options.stock_hosts
+    )
+    release = with_secrets(release.configured(overrides), secrets)
+    warn(*exposed_secrets(release))
     options = replace(options, local=True)
     display = Display()
     try:
-        status = run_locally(
-            file, args, topology, options, overrides, display, seconds=seconds, verbose=verbose
-        )
+        status = run_locally(file, args, release, options, secrets, display, seconds=seconds, verbose=verbose)
     finally:
         display.close()
     sys.exit(status)

@@ -1,7 +1,6 @@
 """The arguments and options that several verbs share."""
 
 import functools
-import json
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -84,30 +83,4 @@ build_options = as_build_options(
     python_option,
     include_jar_option,
     stock_hosts_option,
-)
-
-
-def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
-    settings = {}
-    for pair in pairs:
-        key, equals, text = pair.partition("=")
-        if not (key.strip() and equals):
-            raise click.BadParameter(f"write KEY=VALUE, not {pair!r}.")
-        try:
-            settings[key.strip()] = json.loads(
-                text.lower() if text in ("True", "False") else text, parse_constant=str
-            )
-        except ValueError:
-            settings[key.strip()] = text
-    return settings
-
-
-config_option = click.option(
-    "-c",
-    "--config",
-    "overrides",
-    multiple=True,
-    callback=_settings,
-    metavar="KEY=VALUE",
-    help="A Storm setting, over the topology's own. The value is JSON, or else text. Repeatable.",
 )

@@ -1,19 +1,23 @@
-"""What `submit` and the exports share."""
+"""What the verbs that take a topology share."""
 
 import functools
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pyshell.cli.options import Verb, config_option
+from pyshell.cli.options import Verb
+from pyshell.cli.settings import config_options
+from pyshell.cli.terminal import warn
+from pyshell.deploy.credentials import exposed_secrets, with_secrets
 from pyshell.deploy.jar import BuildOptions
-from pyshell.deploy.loading import load_project
+from pyshell.deploy.user_code import load_project
+from pyshell.deploy.release import Release, is_jar
 from pyshell.errors import UsageError
 from pyshell.topology import Topology
 
@@ -23,18 +27,32 @@ class Submission:
     name: str | None
     overrides: dict[str, Any]
 
-    def name_and_config(self, topology: Topology) -> tuple[str, dict[str, Any]]:
-        name = topology.name if self.name is None else self.name
+    def applied_to(self, release: Release, secrets: Mapping[str, str] | None) -> Release:
+        """The release as a cluster is to get it. `secrets` is None where another client will submit it."""
+        name = release.name if self.name is None else self.name
         # Nimbus makes blob keys of the name, and answers any other character with a bare "internal error".
         if not re.fullmatch(r"[\w -]+", name) or name.isspace():
             raise UsageError(f"A cluster refuses the name {name!r}: use letters, digits, spaces, - and _.")
-        return name, topology.storm_config(self.overrides)
+        release = replace(release.configured(self.overrides), name=name)
+        warn(*exposed_secrets(release))
+        return release if secrets is None else with_secrets(release, secrets)
 
 
 def load_aside(file: Path, args: Sequence[str], options: BuildOptions) -> Topology:
     """What the file prints goes to stderr, since a program may be reading stdout."""
+    if is_jar(file):
+        raise UsageError(f"{file} is a jar: name the topology's Python file.")
     with redirect_stdout(sys.stderr):
         return load_project(file, args, options.project)
+
+
+def built_release(file: Path, args: Sequence[str], options: BuildOptions) -> Release | None:
+    """The release in `file`, if that is a jar."""
+    if not is_jar(file):
+        return None
+    if args or options != BuildOptions():
+        raise UsageError(f"{file} is built already: give ARGS and the build options to `pyshell jar`.")
+    return Release.in_jar(file)
 
 
 def submission_options(verb: Verb) -> Verb:
@@ -42,7 +60,7 @@ def submission_options(verb: Verb) -> Verb:
 
     @click.option("--name", help="The name on the cluster. Default: the topology's own.")
     @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="The number of worker JVMs.")
-    @config_option
+    @config_options
     @functools.wraps(verb)
     def gathered(name: str | None, workers: int | None, overrides: dict[str, Any], **given: Any) -> Any:
         overrides = {**overrides, "topology.workers": workers} if workers else overrides

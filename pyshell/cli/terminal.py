@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from rich import filesize
 from rich.console import Console
+from rich.status import Status
 from rich.table import Table
+from rich.text import Text
 
 from pyshell.deploy.resources import Part
 
@@ -23,6 +25,16 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
+def busy(text: str) -> Status:
+    """A spinner on stderr, for as long as a `with` lasts."""
+    return console(stderr=True).status(Text(plain(text)))
+
+
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        console(stderr=True).print(plain(f"Warning: {warning}"), soft_wrap=True)
+
+
 def print_parts(parts: Sequence[Part], to: Console) -> None:
     """Says what went into a build."""
     table = Table(box=None, pad_edge=False)
@@ -36,5 +48,4 @@ def print_parts(parts: Sequence[Part], to: Console) -> None:
         table.add_row(part.title, f"{part.files:,}", filesize.decimal(part.size), plain(holds))
     to.print(table)
     for part in parts:
-        for warning in part.warnings:
-            console(stderr=True).print(plain(f"Warning: {warning}"), soft_wrap=True)
+        warn(*part.warnings)

@@ -27,6 +27,14 @@ class NimbusFailed(NimbusError):
     """Nimbus met an exception that it does not declare, and so does not describe."""
 
 
+class Refused(NimbusError):
+    """Nimbus finds fault with the request, or does not allow it."""
+
+
+class Gone(NimbusError):
+    """The topology is not on the cluster."""
+
+
 class Connection:
     def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
         self.address = address
@@ -54,11 +62,11 @@ class Connection:
         except wire.Taken:
             raise NimbusError(f"A topology named {args[0]!r} is already on the cluster.") from None
         except wire.Unknown:
-            raise NimbusError(f"Topology {args[0]!r} is no longer on the cluster.") from None
+            raise Gone(f"Topology {args[0]!r} is no longer on the cluster.") from None
         except wire.Invalid as error:
-            raise NimbusError(f"Nimbus refuses the topology: {_one_line(error.text)}.") from None
+            raise Refused(f"Nimbus refuses the topology: {_one_line(error.text)}.") from None
         except wire.Denied as error:
-            raise NimbusError(f"Nimbus denies the request: {_one_line(error.text)}.") from None
+            raise Refused(f"Nimbus denies the request: {_one_line(error.text)}.") from None
         except TApplicationException:
             raise NimbusFailed(f"Nimbus at {self.address} failed in {method}; its log says why.") from None
         except (OSError, TException):

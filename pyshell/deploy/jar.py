@@ -9,8 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pyshell import jvm
+from pyshell.deploy.advice import large_ignored_files
 from pyshell.deploy.project import project_files
-from pyshell.deploy.resources import BuildOptions, Contents, Files, Part, gather_resources
+from pyshell.deploy.release import ENTRY, Release
+from pyshell.deploy.resources import BuildOptions, Contents, Files, Part, gather_resources, is_program
 from pyshell.errors import UsageError
 
 __all__ = ["BuildOptions", "Part", "build_jar", "jar_project_files"]
@@ -18,15 +20,17 @@ __all__ = ["BuildOptions", "Part", "build_jar", "jar_project_files"]
 # A second copy of Storm's settings stops a worker, as does a signature that no longer fits its jar.
 _UNMERGEABLE = re.compile(
     r"(defaults|storm)\.yaml|(.*/)?module-info\.class|.*/"
-    r"|META-INF/(MANIFEST\.MF|INDEX\.LIST|SIG-[^/]*|[^/]*\.(SF|RSA|DSA|EC))",
+    r"|META-INF/(MANIFEST\.MF|INDEX\.LIST|pyshell/.*|SIG-[^/]*|[^/]*\.(SF|RSA|DSA|EC))",
     re.IGNORECASE,
 )
 _MANIFEST = b"Manifest-Version: 1.0\r\nCreated-By: pyshell\r\n\r\n"
 
 
-def jar_project_files(file: Path, options: BuildOptions) -> dict[str, Path]:
+def jar_project_files(
+    file: Path, options: BuildOptions, ignored: list[Path] | None = None
+) -> dict[str, Path]:
     """The project's files, which include the topology file whatever the ignore rules say."""
-    return {**project_files(options.root(file)), _name_in_project(file, options): file}
+    return {**project_files(options.root(file), ignored), _name_in_project(file, options): file}
 
 
 def build_jar(
@@ -36,10 +40,12 @@ def build_jar(
     options: BuildOptions,
     project: Mapping[str, Path] | None = None,
     links: Mapping[str, str] | None = None,
+    release: Release | None = None,
 ) -> list[Part]:
     """Packs the topology file's project, and says what went in. A failure leaves `output` as it was.
 
     A local run chooses the `project` files itself, and has the launcher make `links` among them.
+    With a `release`, the jar can be submitted by itself.
     """
     if output.is_dir() or not output.parent.is_dir():
         raise UsageError(f"Cannot write {output}: name a file in a folder that exists.")
@@ -47,7 +53,8 @@ def build_jar(
         raise UsageError(f"{output} exists and is not a jar: name another file.")
     if output.resolve() in map(Path.resolve, options.include_jars):
         raise UsageError(f"{output} is also an included jar, which would be lost: name another file with -o.")
-    project = jar_project_files(file, options) if project is None else project
+    ignored: list[Path] = []
+    project = jar_project_files(file, options, ignored) if project is None else project
     project = {name: path for name, path in project.items() if path != output.resolve()}
     launch = {"topology": _name_in_project(file, options), "args": list(args), "links": dict(links or {})}
     with tempfile.TemporaryDirectory(prefix="pyshell-") as scratch:
@@ -57,9 +64,13 @@ def build_jar(
             contents.add("merged jar", [jar.name], _merged(jar, contents.files))
         if not options.stock_hosts:
             contents.add("Java hosts", ["SpoutHost", "BoltHost"], jvm.host_files())
+        if release:
+            contents.files[ENTRY] = release.to_json()
         _write(contents.files, output, zipfile.ZIP_STORED if options.local else zipfile.ZIP_DEFLATED)
     if not options.local:
         contents.parts[0].warnings.extend(_stranded_files(args, project))
+        left_out = (path for path in ignored if path not in project.values())
+        contents.parts[0].warnings.extend(large_ignored_files(options.root(file), left_out))
     return contents.parts
 
 
@@ -106,7 +117,7 @@ def _write(files: Files, output: Path, compression: int) -> None:
             for name, file in [("META-INF/MANIFEST.MF", _MANIFEST), *sorted(files.items())]:
                 entry = zipfile.ZipInfo(name, date_time=(1980, 2, 1, 0, 0, 0))
                 entry.compress_type = compression
-                entry.external_attr = 0o100644 << 16
+                entry.external_attr = (0o100755 if is_program(file) else 0o100644) << 16
                 if isinstance(file, bytes):
                     jar.writestr(entry, file)
                 else:

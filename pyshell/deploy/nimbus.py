@@ -2,15 +2,14 @@
 
 import json
 import secrets
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pyshell.deploy.connection import NimbusError, connect
+from pyshell.deploy.connection import Gone, NimbusError, connect
 from pyshell.deploy.seeds import Seeds
-from pyshell.deploy.structs import wire
+from pyshell.deploy.structs import components, wire
 
 # Nimbus reads at most 1 MiB at a time, over all its connections.
 CHUNK_BYTES = 300 * 1024
@@ -50,10 +49,40 @@ class ErrorReport:
     error: str
 
 
+@dataclass(frozen=True)
+class Task:
+    component: str
+    task: int
+    host: str
+    port: int
+    log: str
+
+
+@dataclass(frozen=True)
+class Executor:
+    component: str
+    tasks: range
+    host: str
+    port: int
+    uptime: int  # 0 until Nimbus has heard from its worker.
+    initialized: bool
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a topology has got."""
+
+    uptime: int
+    executors: list[Executor]
+    errors: list[ErrorReport]
+    scheduling: str  # The scheduler's remark, if any, to end a sentence with.
+
+
 class Nimbus:
     def __init__(self, seeds: Seeds) -> None:
         self._connection = connect(seeds)
         self._call = self._connection.call
+        self.address = self._connection.address
 
     def __enter__(self) -> "Nimbus":
         return self
@@ -71,7 +100,7 @@ class Nimbus:
         topologies = self.topologies()
         if name not in topologies:
             others = f"it has {', '.join(map(repr, topologies))}" if topologies else "it has none"
-            raise NimbusError(f"No topology named {name!r} is on the cluster: {others}.")
+            raise Gone(f"No topology named {name!r} is on the cluster: {others}.")
         return topologies[name]
 
     def stats(self, name: str, window: str = "all") -> list[ComponentStats]:
@@ -82,8 +111,8 @@ class Nimbus:
         page = self._call("getTopologyPageInfo", topology_id, WINDOWS[window], False)
         reported = {**(page.spouts or {}), **(page.bolts or {})}
         rows = []
-        for kind, components in (("spout", declared.spouts), ("bolt", declared.bolts)):
-            for component in sorted(components):
+        for kind, names in (("spout", declared.spouts), ("bolt", declared.bolts)):
+            for component in sorted(names):
                 spans = [each.tasks for each in executors if each.component == component]
                 tasks = sum(span.last - span.first + 1 for span in spans)
                 stats = reported.get(component) or wire.Stats(wire.Counts())
@@ -96,27 +125,69 @@ class Nimbus:
                 )
         return rows
 
-    def errors(self, name: str) -> list[ErrorReport]:
-        """The errors that Storm has kept, oldest first."""
-        reports = [
+    def has(self, topology: Summary) -> bool:
+        return any(each.id == topology.id for each in self.topologies().values())
+
+    def progress(self, topology: Summary) -> Progress:
+        details = self._call("getTopologyInfo", topology.id)
+        errors = [
             ErrorReport(report.time, component, report.host, report.port, report.text)
-            for component, reports in self._details(name).errors.items()
+            for component, reports in details.errors.items()
             for report in reversed(reports)
         ]
-        return sorted(reports, key=lambda report: report.time)
+        return Progress(
+            details.uptime,
+            [_executor(each) for each in details.executors],
+            sorted(errors, key=lambda report: report.time),
+            f" ({details.scheduling})" if details.scheduling else "",
+        )
 
-    def why_not_running(self, name: str, seconds: int) -> str | None:
-        """What keeps the topology from having had every executor up for `seconds`, if anything."""
-        details = self._details(name)
-        if not details.executors:
-            supervisors = self._call("getClusterInfo").supervisors
-            if not supervisors:
-                return "the cluster has no supervisor"
-            if all(each.used_slots >= each.slots for each in supervisors):
-                return "the cluster has no free worker slot"
-            return "Nimbus has not scheduled it" + (f" ({details.scheduling})" if details.scheduling else "")
-        silent = sorted({f"{each.host}:{each.port}" for each in details.executors if each.uptime < seconds})
-        return f"no word has come from the worker at {' or '.join(silent)}" if silent else None
+    def errors(self, name: str, only: Collection[str] = ()) -> list[ErrorReport]:
+        """The errors that Storm has kept, oldest first: of the components in `only`, or else of all."""
+        topology = self.topology(name)
+        reports = self.progress(topology).errors
+        if only:
+            known = {*components(self.structure(topology)), *(report.component for report in reports)}
+            if unknown := set(only) - known:
+                listed = ", ".join(sorted(known))
+                raise NimbusError(f"{name!r} has no component {min(unknown)!r}: it has {listed}.")
+        return [report for report in reports if not only or report.component in only]
+
+    def tasks(self, name: str) -> list[Task]:
+        """Where each task runs. A relative path to a log starts from Storm's folder on that host."""
+        topology, cluster = self.topology(name), json.loads(self._call("getNimbusConf"))
+        logs = PurePosixPath(cluster.get("storm.log.dir") or "logs")
+        logs = logs / (cluster.get("storm.workers.artifacts.dir") or "workers-artifacts") / topology.id
+        tasks = [
+            Task(each.component, task, each.host, each.port, str(logs / str(each.port) / "worker.log"))
+            for each in self.progress(topology).executors
+            for task in each.tasks
+            if not each.component.startswith("__")
+        ]
+        return sorted(tasks, key=lambda task: task.task)
+
+    def lack_of_room(self) -> str | None:
+        """Why no new worker can start, if none can."""
+        supervisors = self._call("getClusterInfo").supervisors
+        if all(each.used_slots >= each.slots for each in supervisors):
+            return f"the cluster has no {'free worker slot' if supervisors else 'supervisor'}"
+        return None
+
+    def structure(self, topology: Summary) -> Any:
+        return self._call("getUserTopology", topology.id)
+
+    def config(self, topology: Summary) -> dict[str, Any]:
+        return dict(json.loads(self._call("getTopologyConf", topology.id)))
+
+    def message_timeout(self, topology: Summary) -> int:
+        key = "topology.message.timeout.secs"
+        return int(self.config(topology).get(key) or json.loads(self._call("getNimbusConf"))[key])
+
+    def download(self, topology: Summary) -> Iterator[bytes]:
+        """The topology's jar, in chunks."""
+        session = self._call("beginBlobDownload", f"{topology.id}-stormjar.jar").session
+        while chunk := self._call("downloadBlobChunk", session):
+            yield chunk
 
     def upload(self, jar: Path, sent: Callable[[int], object]) -> str:
         """Puts the jar in Nimbus's inbox and returns its place there. `sent` hears of each chunk's size."""
@@ -129,14 +200,13 @@ class Nimbus:
         return location
 
     def submit(
-        self, name: str, location: str, structure: Any, config: Mapping[str, Any], active: bool
+        self, name: str, location: str, structure: Any, config: Mapping[str, Any], options: Any
     ) -> None:
         # A Nimbus that authenticates to ZooKeeper needs a secret for each topology; any other drops it.
         secret = {
             "storm.zookeeper.topology.auth.scheme": "digest",
             "storm.zookeeper.topology.auth.payload": f"{secrets.randbits(63)}:{secrets.randbits(63)}",
         }
-        options = wire.SubmitOptions(wire.Status.ACTIVE if active else wire.Status.INACTIVE)
         self._call(
             "submitTopologyWithOpts", name, location, json.dumps({**secret, **config}), structure, options
         )
@@ -163,18 +233,9 @@ class Nimbus:
                 )
         self._call("rebalance", name, wire.RebalanceOptions(drain, workers, executors or None))
 
-    def kill(self, name: str, drain: int | None) -> Summary:
-        """Stops the spouts now, and the workers after `drain` seconds (default: the message timeout)."""
-        topology = self.topology(name)
-        self._call("killTopologyWithOpts", name, wire.KillOptions(drain))
-        return replace(topology, status="KILLED")
-
-    def wait_until_gone(self, topology: Summary) -> None:
-        while any(each.id == topology.id for each in self.topologies().values()):
-            time.sleep(POLL_SECONDS)
-
-    def _details(self, name: str) -> Any:
-        return self._call("getTopologyInfo", self.topology(name).id)
+    def kill(self, name: str, seconds: int) -> None:
+        """Stops the spouts now, and the workers after `seconds`. `take_down` knows how long is safe."""
+        self._call("killTopologyWithOpts", name, wire.KillOptions(seconds))
 
     def _steady(self, name: str) -> None:
         # In these states Nimbus answers with a bare "internal error".
@@ -185,3 +246,12 @@ class Nimbus:
             raise NimbusError(
                 f"{name!r} is rebalancing: try again when `pyshell list` shows that it is done."
             )
+
+
+def _executor(summary: Any) -> Executor:
+    tasks, stats = range(summary.tasks.first, summary.tasks.last + 1), summary.stats
+    # Nimbus hears nothing from a task but its errors and sampled counts. So our hosts emit on Storm's own
+    # unread stream once they are initialised, more often than the one time for each task that Storm 1 does.
+    announced = stats.emitted.get(WINDOWS["all"], {}).get("__system", 0) if stats else 0
+    initialized = bool(announced and announced > len(tasks) * stats.rate)
+    return Executor(summary.component, tasks, summary.host, summary.port, summary.uptime, initialized)

@@ -36,6 +36,34 @@ def to_bytes(structure: Any) -> bytes:
     return serialize(structure)
 
 
+def components(structure: Any) -> dict[str, Any]:
+    """The spouts and bolts of a StormTopology, by name."""
+    return {**structure.spouts, **structure.bolts}
+
+
+def has_our_host(component: Any) -> bool:
+    return bool(component.code.java and component.code.java.class_name in HOST_CLASSES.values())
+
+
+def language(component: Any) -> str:
+    """Either "python" for one that our launcher starts, "shell" for another program, or "java"."""
+    shell = component.code.shell
+    if has_our_host(component) or (shell and shell.script == LAUNCHER):
+        return "python"
+    return "shell" if shell else "java"
+
+
+def set_interpreter(structure: Any, python: str) -> None:
+    """Has the Python components run under `python`."""
+    for component in components(structure).values():
+        if has_our_host(component):
+            (argument,) = component.code.java.arguments
+            spec = json.loads(argument.text)
+            argument.text = json.dumps({**spec, "command": [python, *spec["command"][1:]]})
+        elif language(component) == "python":
+            component.code.shell.program = python
+
+
 def _code(node: Node, python: str, stock_hosts: bool) -> Any:
     component = node.component
     if isinstance(component, JavaObject):

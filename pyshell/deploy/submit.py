@@ -1,15 +1,24 @@
-"""The steps of a submit, in the order that keeps a running topology safe."""
+"""Waits for a topology to start, and takes one down without harming the supervisors."""
 
-import secrets
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
-from pyshell.deploy.connection import NimbusError
-from pyshell.deploy.nimbus import POLL_SECONDS, ErrorReport, Nimbus
+from pyshell.deploy.connection import Gone, NimbusError
+from pyshell.deploy.nimbus import POLL_SECONDS, ErrorReport, Nimbus, Summary
+from pyshell.deploy.release import Release
+from pyshell.deploy.structs import components, has_our_host
 
-# An executor counts as up before its Python has loaded, so it is given time to report a failure.
+# Has our hosts tell Nimbus when `initialize` has returned.
+ANNOUNCE_KEY = "pyshell.announce.initialized"
+# An executor that cannot tell is given this long to report a failure.
 SETTLE_SECONDS = 5
+
+# A supervisor halts if a topology is removed just as it starts to download it. Nimbus knows that the moment
+# has passed once it hears from the workers; those of a topology that stays silent get these times.
+_NEW_TOPOLOGY_SECONDS = 60
+_MOVED_WORKER_SECONDS = 10
+_SCHEDULING_SECONDS = 15
 
 
 class StartFailed(NimbusError):
@@ -25,46 +34,76 @@ def refuse_taken_name(nimbus: Nimbus, name: str) -> None:
         raise NimbusError(f"A topology named {name!r} is already on the cluster: use --replace, or --name.")
 
 
-def replace_topology(
-    nimbus: Nimbus,
-    name: str,
-    location: str,
-    structure: Any,
-    config: Mapping[str, Any],
-    active: bool,
-    drain: int | None,
-) -> None:
-    """Kills the topology called `name` only once Nimbus has shown that it accepts the successor."""
-    # Nimbus has no call that only validates. An inactive topology opens no spout and prepares no bolt.
-    trial = f"{name}-trial-{secrets.token_hex(3)}"
-    outcome = f"the running {name!r} is untouched"
-    try:
-        nimbus.submit(trial, location, structure, config, active=False)
-        outcome += f", but the inactive {trial!r} may be left: kill it"
-        nimbus.wait_until_gone(nimbus.kill(trial, drain=0))
-        outcome = f"the old {name!r} may be killed with no successor: see `pyshell list`, and submit again"
-        if name in nimbus.topologies():  # One that was killed earlier may have gone by now.
-            nimbus.wait_until_gone(nimbus.kill(name, drain))
-        nimbus.submit(name, location, structure, config, active)
-    except (NimbusError, KeyboardInterrupt) as error:
-        raise NimbusError(f"{str(error).rstrip('.') or 'Interrupted'}; {outcome}.") from None
-
-
-def wait_until_running(nimbus: Nimbus, name: str, timeout: float, waiting: Callable[[str], object]) -> None:
-    """Returns when every executor has stayed up with no error. `waiting` hears what is still missing."""
+def wait_until_running(
+    nimbus: Nimbus, topology: Summary, release: Release, timeout: float, waiting: Callable[[str], object]
+) -> str:
+    """Returns a sentence on what Nimbus knows of the start. `waiting` hears what is still missing."""
     deadline = time.monotonic() + timeout
+    parts, active = components(release.structure), topology.status == "ACTIVE"
+    announcing = {n for n in parts if active and release.config.get(ANNOUNCE_KEY) and has_our_host(parts[n])}
     while True:
-        obstacle = nimbus.why_not_running(name, SETTLE_SECONDS)
-        if reports := nimbus.errors(name):
-            culprits = ", ".join(sorted({repr(report.component) for report in reports}))
+        progress = nimbus.progress(topology)
+        if progress.errors:
+            culprits = _listed(report.component for report in progress.errors)
             raise StartFailed(
-                f"{name!r} is submitted, but {culprits} reported an error on starting.", reports
+                f"{topology.name!r} is submitted, but {culprits} reported an error on starting.",
+                progress.errors,
             )
-        if obstacle is None:
-            return
+        silent = sorted({f"{e.host}:{e.port}" for e in progress.executors if e.uptime < SETTLE_SECONDS})
+        unready = announcing & {e.component for e in progress.executors if not e.initialized}
+        if not progress.executors:
+            obstacle = nimbus.lack_of_room() or f"Nimbus has not scheduled it{progress.scheduling}"
+        elif silent:
+            obstacle = f"no word has come from the worker at {' or '.join(silent)}"
+        elif unready:
+            obstacle = f"Nimbus has not heard that {_listed(unready)} finished initialize"
+        else:
+            break
         if time.monotonic() > deadline:
             raise StartFailed(
-                f"{name!r} is submitted, but is not running after {timeout:g} s: {obstacle}.", []
+                f"{topology.name!r} is submitted, but is not running after {timeout:g} s: {obstacle}.", []
             )
         waiting(obstacle)
         time.sleep(POLL_SECONDS)
+    if not active:
+        return "Its workers are up. No component starts until `pyshell activate`."
+    if unknown := set(parts) - announcing:
+        return (
+            f"Its workers have been up for {SETTLE_SECONDS} s with no error. "
+            f"Nimbus cannot be told whether {_listed(unknown)} finished starting"
+            + ("; every other component has initialised." if announcing else ".")
+        )
+    return "Every component has initialised."
+
+
+def seconds_until_removable(nimbus: Nimbus, topology: Summary) -> int:
+    """How long a supervisor may still be starting to download the topology. 0 once none can be."""
+    progress = nimbus.progress(topology)
+    heard = {e.host for e in progress.executors if e.uptime} | {report.host for report in progress.errors}
+    if progress.executors:
+        at_risk = any(executor.host not in heard for executor in progress.executors)
+    else:
+        at_risk = progress.uptime < _SCHEDULING_SECONDS and not nimbus.lack_of_room()
+    return max(_NEW_TOPOLOGY_SECONDS - progress.uptime, _MOVED_WORKER_SECONDS) if at_risk else 0
+
+
+def take_down(nimbus: Nimbus, topology: Summary, drain: int | None, wait: bool = True) -> None:
+    """Stops the spouts now, and the workers after `drain` seconds, or later if a supervisor needs it."""
+    with suppress(Gone):
+        drain = nimbus.message_timeout(topology) if drain is None else drain
+        drained_at = time.monotonic() + drain
+        delay = max(drain, seconds_until_removable(nimbus, topology))
+        nimbus.kill(topology.name, delay)
+        while wait and nimbus.has(topology):
+            if (
+                delay > drain
+                and time.monotonic() > drained_at
+                and not seconds_until_removable(nimbus, topology)
+            ):
+                delay = 0
+                nimbus.kill(topology.name, delay)
+            time.sleep(POLL_SECONDS)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, sorted(set(names))))

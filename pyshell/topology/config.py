@@ -20,15 +20,7 @@ DEFAULTS: dict[str, Any] = {
     "topology.spout.wait.progressive.level2.count": 0,
     "topology.bolt.wait.progressive.level2.count": 0,
     "topology.backpressure.wait.progressive.level2.count": 0,
-    # What the stock hosts make of lists, dicts and long floats. Unregistered, each halts a worker that sends
-    # it to another. A given Storm has only one of the two JSON packages.
-    KRYO_REGISTER: [
-        "java.math.BigDecimal",
-        "org.apache.storm.shade.net.minidev.json.JSONArray",
-        "org.apache.storm.shade.net.minidev.json.JSONObject",
-        "org.apache.storm.shade.org.json.simple.JSONArray",
-        "org.apache.storm.shade.org.json.simple.JSONObject",
-    ],
+    # A given Storm has only some of the classes that `hosted_config` registers.
     SKIP_MISSING: True,
 }
 
@@ -36,6 +28,7 @@ DEFAULTS: dict[str, Any] = {
 _WHOLE_NUMBERS = {
     TICK: 1,
     "pyshell.max.restarts": 0,
+    "pyshell.memory.mb": 0,
     "pyshell.min.pending": 1,
     "pyshell.stall.limit.secs": 1,
     "topology.acker.executors": 0,
@@ -81,14 +74,7 @@ _PER_COMPONENT_PREFIXES = (
 
 
 def with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
-    merged = {**DEFAULTS, **config}
-    theirs = config.get(KRYO_REGISTER) or []
-    theirs = [theirs] if isinstance(theirs, str | dict) else list(theirs)
-    named = {name for entry in theirs for name in (entry if isinstance(entry, dict) else [entry])}
-    # A worker that may skip nothing would halt on the JSON package that its Storm lacks.
-    ours = [name for name in DEFAULTS[KRYO_REGISTER] if merged[SKIP_MISSING] or ".shade." not in name]
-    merged[KRYO_REGISTER] = theirs + [name for name in ours if name not in named]
-    return merged
+    return {**DEFAULTS, **config}
 
 
 def checked_config(config: Mapping[str, Any] | None, owner: str) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 import yaml
@@ -11,7 +12,7 @@ import yaml
 from pyshell.errors import UsageError
 from pyshell.topology.foreign import JavaLong, JavaObject, ShellComponent
 from pyshell.topology.graph import Input, Node, Topology
-from pyshell.topology.hosting import HOST_CLASSES, LAUNCHER, host_argument
+from pyshell.topology.hosting import HOST_CLASSES, LAUNCHER, host_argument, hosted_config
 
 _WRAPPERS = {
     "spout": "org.apache.storm.flux.wrappers.spouts.FluxShellSpout",
@@ -33,7 +34,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 def to_flux(topology: Topology, name: str, config: Mapping[str, Any], python: str, stock_hosts: bool) -> str:
     longs: dict[str, Any] = {}
     nodes = topology.nodes.values()
-    vertices = {node: _vertex(node, python, stock_hosts, longs) for node in nodes}
+    vertices = {node: _vertex(_hosted(node, config), python, stock_hosts, longs) for node in nodes}
     streams = [
         {"from": each.source.name, "to": node.name, "grouping": _grouping(each, longs)}
         for node in nodes
@@ -50,6 +51,13 @@ def to_flux(topology: Topology, name: str, config: Mapping[str, Any], python: st
     document = json.loads(json.dumps(document))  # Plain values, as a submit sends: no enum, and no alias.
     # ASCII only, as Flux decodes in the machine's locale. It would take any ${...} for a variable.
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=sys.maxsize).replace("${", r"\x24{")
+
+
+def _hosted(node: Node, config: Mapping[str, Any]) -> Node:
+    if not isinstance(node.component, JavaObject):
+        node, python = copy(node), not isinstance(node.component, ShellComponent)
+        node.config = hosted_config(node.config, node.parallelism, python, config)
+    return node
 
 
 def _vertex(node: Node, python: str, stock_hosts: bool, longs: dict[str, Any]) -> dict[str, Any]:

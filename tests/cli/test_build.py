@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -87,3 +88,16 @@ def test_an_option_meant_for_the_topology_file_is_pointed_past_the_dashes(tmp_pa
     result = pyshell("jar", "topology.py", "--top", "3", cwd=tmp_path)
     assert result.returncode == 2
     assert "go after `--`" in result.stderr
+
+
+def test_a_build_warns_of_private_keys_and_of_large_files_that_git_ignores(tmp_path):
+    key = "-----BEGIN " + "PRIVATE KEY-----\n" + "A" * 64
+    large = b"0" * 2 * 10**6
+    files = {"id.pem": key, "account.json": json.dumps({"key": key}), "parse.py": repr(key[:28])}
+    files |= {"models/a.bin": large, "models/small": "", "dump.bin": large, "packed": large}
+    files |= {".gitignore": "models/\n*.bin\nenv/", ".pyshellignore": "dump.bin"}
+    write_files(tmp_path, {**files, "env/pyvenv.cfg": "", "env/big": large, "topology.py": TOPOLOGY})
+    account, pem, ignored = pyshell("jar", "topology.py", *QUICK, cwd=tmp_path).stderr.splitlines()
+    assert account.startswith("Warning: account.json holds a private key")
+    assert pem.startswith("Warning: id.pem holds a private key")
+    assert ignored.startswith("Warning: the jar lacks models/a.bin (2.0 MB), which git ignores")

@@ -66,6 +66,10 @@ def test_a_topology_is_managed_from_submit_to_kill(cluster, tmp_path):
             row.split()[:7] for row in table.splitlines()
         ]
 
+        tasks = cluster.json("stats", name, "--tasks")
+        assert [task["component"] for task in tasks] == ["check", "check", "numbers"]
+        assert name in (cluster.daemons.home / tasks[0]["log"]).read_text(encoding="utf-8")
+
         watch = [PYSHELL, "stats", name, "--watch", "--json", "--nimbus", cluster.address]
         with subprocess.Popen(watch, stdout=subprocess.PIPE, text=True) as watcher:
             readings = [json.loads(watcher.stdout.readline()) for _ in range(2)]
@@ -117,8 +121,13 @@ def cut_off_during_upload(listener, address):
             in_background(relay, listener.accept()[0])
 
 
-def test_replace_takes_a_topology_down_only_for_a_successor_that_nimbus_accepts(cluster, tmp_path):
-    with cluster.watching("kept"):
+def settings(cluster, name):
+    config = cluster.nimbus.config(cluster.nimbus.topology(name))
+    return {key: value for key, value in config.items() if key not in ("storm.id", "topology.workers")}
+
+
+def test_a_replace_that_fails_leaves_the_old_topology_running_or_brings_it_back(cluster, tmp_path):
+    with cluster.watching("kept") as run:
         first = json.loads(succeeded(submit(cluster, "kept", tmp_path, "--json")).stdout)
 
         taken = submit(cluster, "kept", tmp_path)
@@ -134,10 +143,17 @@ def test_replace_takes_a_topology_down_only_for_a_successor_that_nimbus_accepts(
             flaky = f"127.0.0.1:{listener.getsockname()[1]}"
             assert "uploadChunk" in refusal(submit(cluster, "kept", tmp_path, "--replace", "--nimbus", flaky))
 
-        invalid = refusal(submit(cluster, "kept", tmp_path, "--replace", "-c", "topology.debug=often"))
-        assert "TOPOLOGY_DEBUG" in invalid
-        assert "untouched" in invalid
         assert [(each["id"], each["status"]) for each in cluster.json("list")] == [(first["id"], "ACTIVE")]
+
+        succeeded(cluster.pyshell("rebalance", "kept", "-e", "check=2", "--drain", "0"))
+        wait_until(lambda: run.stats()["check"].executors == 2, what="the rebalance")
+        before = settings(cluster, "kept")
+        options = ["--replace", "--drain", "0", "-c", "topology.debug=often"]
+        invalid = refusal(submit(cluster, "kept", tmp_path, *options))
+        assert "TOPOLOGY_DEBUG" in invalid
+        assert f"Rolled back: the old one is back, as {listed(cluster, 'kept')['id']}." in invalid
+        assert settings(cluster, "kept") == before
+        wait_until(lambda: run.stats()["check"].executors == 2 and run.stats()["numbers"].acked == 20)
 
         succeeded(submit(cluster, "kept", tmp_path, "--replace", "--drain", "0", "-c", "test.greeting=[2]"))
         (second,) = cluster.json("list")

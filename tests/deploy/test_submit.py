@@ -1,18 +1,15 @@
 """Jars that are built here, on workers that have nothing."""
 
 import json
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
 from tests.support import wait_until
-from tests.support.cluster import pyshell, succeeded
+from tests.support.cluster import installed_pyshell, pyshell
 from tests.support.mixed import MIXED, check_mixed_run, java_components_jar
 
-ROOT = Path(__file__).parents[2]
 NATIVE = Path(__file__).parent / "topologies/native/topology.py"
 # XXH64's published digests.
 DIGESTS = {"": "ef46db3751d8e999", "a": "d24ec4f1a98c6e5b", "abc": "44bc2cf5ad770999"}
@@ -20,31 +17,21 @@ VALUES = [{"nested": [1, {"deep": [None, True, "中文"]}]}, [0.1 + 0.2, 1e-7 / 
 
 
 @pytest.fixture(scope="module")
-def installed_pyshell(tmp_path_factory):
-    """The command, installed from a wheel of sources that are then deleted."""
-    folder = tmp_path_factory.mktemp("installed")
-    for name in ("pyshell", "resources"):
-        shutil.copytree(ROOT / name, folder / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, folder / "source")
-    uv = find_uv_bin()
-    succeeded(pyshell("venv", "--python", sys.executable, "env", program=uv, cwd=folder))
-    succeeded(pyshell("pip", "install", "--python", "env", "./source", program=uv, cwd=folder))
-    shutil.rmtree(folder / "source")
-    return folder / "env/bin/pyshell"
+def installed(tmp_path_factory):
+    return installed_pyshell(tmp_path_factory.mktemp("installed"))
 
 
 @pytest.mark.matrix
 @pytest.mark.parametrize("stock_hosts", [False, True], ids=["our hosts", "stock hosts"])
 def test_a_native_wheel_runs_on_a_bare_python_of_another_version_and_values_cross_workers(
-    cluster, installed_pyshell, tmp_path, stock_hosts
+    cluster, installed, tmp_path, stock_hosts
 ):
     for module in ("xxhash", "ujson", "pyshell"):
         lacking = pyshell("-c", f"import {module}", program=cluster.python, cwd=tmp_path)
         assert "ModuleNotFoundError" in lacking.stderr
     (tmp_path / "input.json").write_text(json.dumps(list(zip(DIGESTS, VALUES, strict=True))))
 
-    options = {"stock_hosts": stock_hosts, "workers": 2, "program": installed_pyshell, "cwd": tmp_path}
+    options = {"stock_hosts": stock_hosts, "workers": 2, "program": installed, "cwd": tmp_path}
     with cluster.running(NATIVE, tmp_path, **options) as run:
         wait_until(lambda: run.errors() or run.stats()["values"].acked == 3, what="every message's ack")
         assert run.errors() == []

@@ -4,6 +4,7 @@ import glob
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -15,9 +16,11 @@ from uv import find_uv_bin
 from pyshell.deploy.connection import NimbusError
 from pyshell.deploy.nimbus import Nimbus
 from pyshell.deploy.seeds import find_seeds
+from pyshell.deploy.submit import take_down
 from tests.support import wait_until
 from tests.support.daemons import Daemons, Storm
 
+ROOT = Path(__file__).parents[2]
 PYSHELL = Path(sys.executable).with_name("pyshell")
 
 
@@ -43,11 +46,24 @@ def bare_python(folder):
     """A Python with nothing installed, of another minor version than ours. uv fetches one if it must."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     path = os.pathsep.join([*map(str, sorted(pyenv.glob("versions/3.*/bin"))), os.environ["PATH"]])
-    wanted = f">=3.10,<3.14,!=3.{sys.version_info.minor}.*"
+    wanted = f">=3.10,<3.15,!=3.{sys.version_info.minor}.*"
     succeeded(
         pyshell("venv", "--no-project", "--python", wanted, folder, program=find_uv_bin(), env={"PATH": path})
     )
     return folder / "bin/python3"
+
+
+def installed_pyshell(folder):
+    """The command, installed in `folder` from a wheel of sources that are then deleted."""
+    for name in ("pyshell", "resources"):
+        shutil.copytree(ROOT / name, folder / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder / "source")
+    uv = find_uv_bin()
+    succeeded(pyshell("venv", "--python", sys.executable, "env", program=uv, cwd=folder))
+    succeeded(pyshell("pip", "install", "--python", "env", "./source", program=uv, cwd=folder))
+    shutil.rmtree(folder / "source")
+    return folder / "env/bin/pyshell"
 
 
 def await_nimbus(daemons, seeds):
@@ -68,6 +84,7 @@ class Cluster:
         self.storm = storm or Storm.under_test()
         self.daemons = Daemons(home, self.storm)
         self.address = f"localhost:{self.daemons.settings['nimbus.thrift.port']}"
+        self.environment = {"PYSHELL_NIMBUS": self.address, "XDG_STATE_HOME": str(home / "user")}
         self.python = bare_python(home / "python")
         version = pyshell("-c", "import sys; print(*sys.version_info[:2], sep='.')", program=self.python)
         self.python_version = version.stdout.strip()
@@ -84,9 +101,9 @@ class Cluster:
         self.daemons.start(self.path)
         self.nimbus = await_nimbus(self.daemons, find_seeds([self.address]))
 
-    def pyshell(self, *argv, **options):
+    def pyshell(self, *argv, env=None, **options):
         """Runs a verb against this cluster and returns its CompletedProcess."""
-        return pyshell(*argv, env={"PYSHELL_NIMBUS": self.address}, **options)
+        return pyshell(*argv, env={**self.environment, **(env or {})}, **options)
 
     def json(self, *argv):
         return json.loads(succeeded(self.pyshell(*argv, "--json")).stdout)
@@ -120,7 +137,7 @@ class Cluster:
             raise
         finally:
             if name in self.nimbus.topologies():
-                self.nimbus.wait_until_gone(self.nimbus.kill(name, drain=0))
+                take_down(self.nimbus, self.nimbus.topology(name), drain=0)
             wait_until(lambda: not run.worker_pids(), 120, f"the workers of {name} to stop")
 
 

@@ -100,6 +100,7 @@ class Daemons:
         self.home, self.storm = home, storm
         self.commands, self._doors, self._reserved = {}, [], {}
         self.java_options = list(QUICK_JVM)
+        self.locale = {"LANG": "C.UTF-8"}
         self._keeper = None
         library = home / ("lib" if storm.is_1x else "lib-worker")
         for folder in (library, home / "log4j2", home / "conf", home / "logs"):
@@ -190,7 +191,7 @@ class Daemons:
         self._keeper = subprocess.Popen(
             [*isolation(), sys.executable, Path(__file__).with_name("keeper.py")],
             cwd=self.home,
-            env={"PATH": path, "JAVA_HOME": str(self.storm.java.resolve().parents[1]), "LANG": "C.UTF-8"},
+            env={"PATH": path, "JAVA_HOME": str(self.storm.java.resolve().parents[1]), **self.locale},
             stdin=subprocess.PIPE,
             pass_fds=[listener.fileno() for listener, _ in self._doors],
             start_new_session=True,  # Ctrl-C must leave it to clean up.

@@ -1,6 +1,7 @@
 import pytest
 
 from pyshell import Spout, Topology, UsageError
+from pyshell.topology.hosting import OFF_HEAP_KEY, hosted_config
 
 KRYO = "topology.kryo.register"
 
@@ -14,22 +15,44 @@ def test_overrides_beat_the_topology_which_beats_our_defaults():
     assert config["topology.shellbolt.max.pending"] == 2000
 
 
+def test_no_kryo_list_of_ours_takes_the_place_of_the_clusters():
+    assert KRYO not in Topology("t").storm_config()
+
+
+def hosted(own, topology=None, executors=1, python=True):
+    return hosted_config(own, executors, python, Topology("t", topology).storm_config())
+
+
 @pytest.mark.parametrize("theirs", [["a.B"], [{"a.B": "a.Serializer"}], {"a.B": None}, "a.B"])
-def test_the_users_kryo_registrations_are_added_to_ours(theirs):
-    ours = Topology("t").storm_config()[KRYO]
+def test_a_components_kryo_registrations_are_added_to_ours(theirs):
+    ours = hosted({})[KRYO]
     first = theirs[0] if isinstance(theirs, list) else theirs
     assert "java.math.BigDecimal" in ours
-    assert Topology("t", {KRYO: theirs}).storm_config()[KRYO] == [first, *ours]
+    assert hosted({KRYO: theirs})[KRYO] == [first, *ours]
 
 
 def test_the_users_serializer_for_a_class_of_ours_stands_alone():
-    registered = Topology("t", {KRYO: [{"java.math.BigDecimal": "a.Exact"}]}).storm_config()[KRYO]
-    assert "java.math.BigDecimal" not in registered
+    assert "java.math.BigDecimal" not in hosted({KRYO: [{"java.math.BigDecimal": "a.Exact"}]})[KRYO]
 
 
 def test_a_topology_that_may_skip_no_registration_gets_none_that_could_be_missing():
-    config = Topology("t", {"topology.skip.missing.kryo.registrations": False}).storm_config()
-    assert config[KRYO] == ["java.math.BigDecimal"]
+    assert hosted({}, {"topology.skip.missing.kryo.registrations": False})[KRYO] == ["java.math.BigDecimal"]
+
+
+@pytest.mark.parametrize(
+    ("own", "topology", "declared"),
+    [
+        ({}, {}, 128),
+        ({"topology.tasks": 5}, {"pyshell.memory.mb": 100}, 300),
+        ({"pyshell.memory.mb": 900}, {"pyshell.memory.mb": 100, OFF_HEAP_KEY: 50}, 900),
+        ({OFF_HEAP_KEY: 7}, {"pyshell.memory.mb": 100}, 7),
+        ({}, {OFF_HEAP_KEY: 50}, None),
+        ({}, {"pyshell.memory.mb": 0}, 0),
+    ],
+)
+def test_an_executor_declares_the_memory_of_all_its_python_processes(own, topology, declared):
+    assert hosted(own, topology, executors=2).get(OFF_HEAP_KEY) == declared
+    assert hosted({}, topology, python=False).get(OFF_HEAP_KEY) is None
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from pyshell import jvm
+from pyshell.deploy.credentials import submit_options
 from pyshell.deploy.local.storm_log import LAUNCHER
-from pyshell.deploy.resources import BuildOptions
-from pyshell.deploy.structs import storm_topology, to_bytes
+from pyshell.deploy.release import Release
+from pyshell.deploy.structs import components, language, to_bytes
 from pyshell.resources._pyshell import TAKEN_OVER
-from pyshell.topology import ShellComponent, Topology
 
 SOURCES = Path(jvm.__file__).with_name("local")
 
@@ -31,24 +31,21 @@ def grace_seconds(config: Mapping[str, Any]) -> int:
 
 
 def start_cluster(
-    topology: Topology,
-    config: Mapping[str, Any],
-    jar: Path,
-    monitor: str,
-    options: BuildOptions,
-    verbose: bool,
+    release: Release, secrets: Mapping[str, str], jar: Path, monitor: str, own_java: bool, verbose: bool
 ) -> subprocess.Popen[bytes]:
-    """Storm keeps its files beside `jar`, logs to the process's stdout, and stops when its stdin closes."""
-    folder = jar.parent
+    """Storm keeps its files beside `jar`, logs to the process's stdout, and stops when its stdin closes.
+
+    `own_java` says that the jar may hold Java of the user's.
+    """
+    folder, config = jar.parent, release.config
     storm = jvm.storm_jars()
     launcher = jvm.compile_java(SOURCES, storm)
-    if not options.include_jars:  # Only Nimbus's TLS needs it, and checking its signature takes a second.
+    if not own_java:  # Only Nimbus's TLS needs it, and checking its signature takes a second.
         storm = [path for path in storm if "bouncycastle" not in path.parts]
     (folder / "conf.json").write_text(json.dumps(config))
-    (folder / "topology.thrift").write_bytes(
-        to_bytes(storm_topology(topology, options.interpreter, options.stock_hosts))
-    )
-    other_shells = any(isinstance(node.component, ShellComponent) for node in topology.nodes.values())
+    (folder / "topology.thrift").write_bytes(to_bytes(release.structure))
+    (folder / "options.thrift").write_bytes(to_bytes(submit_options(secrets)))
+    other_shells = "shell" in map(language, components(release.structure).values())
     properties = {
         "java.io.tmpdir": folder,
         "log4j.configurationFile": (SOURCES / "log4j2.xml").as_uri(),
@@ -70,7 +67,7 @@ def start_cluster(
         *(jvm.java(), "-XX:-UsePerfData", *(f"-D{key}={value}" for key, value in properties.items())),
         # As on a real worker, Storm's classes come before the jar's.
         *("-cp", jvm.classpath([*storm, launcher, jar]), LAUNCHER),
-        *(folder, topology.name, config.get("topology.workers") or 1, grace_seconds(config)),
+        *(folder, release.name, config.get("topology.workers") or 1, grace_seconds(config)),
     ]
     return subprocess.Popen(
         list(map(str, command)),

@@ -3,11 +3,12 @@
 import os
 import shutil
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pyshell.deploy.jar import BuildOptions, build_jar, jar_project_files
 from pyshell.deploy.local.cluster import LOCAL_DEFAULTS, start_cluster
@@ -15,7 +16,8 @@ from pyshell.deploy.local.observer import Observer
 from pyshell.deploy.local.spool import Spool
 from pyshell.deploy.local.watch import Watch
 from pyshell.deploy.local.workspace import Workspace
-from pyshell.topology import Topology
+from pyshell.deploy.release import Release, is_jar
+from pyshell.deploy.structs import set_interpreter
 
 # A socket's path may have about a hundred bytes.
 _LONGEST_SOCKET_FOLDER = 80
@@ -25,40 +27,50 @@ _MOST_NAMES = 10
 def run_locally(
     file: Path,
     args: Sequence[str],
-    topology: Topology,
+    release: Release,
     options: BuildOptions,
-    overrides: Mapping[str, Any],
+    secrets: Mapping[str, str],
     observer: Observer,
     *,
     seconds: float | None = None,
     verbose: bool = False,
 ) -> int:
-    """Returns the command's exit status, once the observer has taken all that the run has to tell."""
+    """Returns the command's exit status, once the observer has taken all that the run has to tell.
+
+    `file` is a topology file, or a jar that runs as it is.
+    """
     with Spool(observer) as spool:
-        return _run(file, args, topology, options, overrides, spool, seconds, verbose)
+        return _run(file, args, release, options, secrets, spool, seconds, verbose)
 
 
 def _run(
     file: Path,
     args: Sequence[str],
-    topology: Topology,
+    release: Release,
     options: BuildOptions,
-    overrides: Mapping[str, Any],
+    secrets: Mapping[str, str],
     observer: Spool,
     seconds: float | None,
     verbose: bool,
 ) -> int:
-    config = {**LOCAL_DEFAULTS, **topology.storm_config(overrides)}
-    workspace = Workspace(Path.cwd(), jar_project_files(file, options), args)
+    release = replace(release, config={**LOCAL_DEFAULTS, **release.config})
+    set_interpreter(release.structure, sys.executable)
+    built = is_jar(file)
+    workspace = Workspace(Path.cwd(), {} if built else jar_project_files(file, options), args)
     folder = Path(tempfile.mkdtemp(prefix="pyshell-run-"))
     jar = folder / "topology.jar"
     try:
-        for part in build_jar(file, workspace.args, jar, options, workspace.project, workspace.links):
-            for warning in part.warnings:
-                observer.log("pyshell", "warn", warning)
+        if built:
+            shutil.copyfile(file, jar)
+        else:
+            for part in build_jar(file, workspace.args, jar, options, workspace.project, workspace.links):
+                for warning in part.warnings:
+                    observer.log("pyshell", "warn", warning)
         with _listening(folder) as listener:
-            java = start_cluster(topology, config, jar, listener.getsockname(), options, verbose)
-            return Watch(topology, config, java, listener, observer, verbose).until_the_end(seconds)
+            own_java = built or bool(options.include_jars)
+            java = start_cluster(release, secrets, jar, listener.getsockname(), own_java, verbose)
+            watch = Watch(release.outline(), release.config, java, listener, observer, verbose)
+            return watch.until_the_end(seconds)
     finally:
         trees = folder.glob("*/supervisor/stormdist/*/resources")
         kept = [os.path.relpath(path) for tree in trees for path in workspace.keep_written_files(tree, jar)]

@@ -1,0 +1,99 @@
+"""Secrets on their way from the user's environment to Storm's credentials, and those that went astray."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pyshell.deploy.release import Release
+from pyshell.deploy.structs import components, has_our_host, language, wire
+from pyshell.errors import UsageError
+from pyshell.protocol.secrets import NAME, PLACEHOLDER
+
+# Nimbus never hands a credential back, so the config records which ones a rollback must supply.
+NAMES_KEY = "pyshell.secrets"
+# Keeps ours apart from the cluster's own credentials. The hosts have the same prefix.
+_PREFIX = "pyshell.secret."
+# ZooKeeper keeps them in one node, which may hold a megabyte.
+MOST_BYTES = 2**19
+_SECRET_KEY = re.compile(
+    r"(?i)(passw(or)?d|passphrase|pwd|secret|token|credentials?|(api|access|private|secret).?key)$"
+)
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:[^/\s]+@")
+
+
+def read_secrets(options: Iterable[str]) -> dict[str, str]:
+    """The value for each NAME or NAME=VARIABLE, from the environment."""
+    secrets = {}
+    for option in options:
+        name, equals, variable = option.partition("=")
+        variable = variable if equals else name
+        # No message repeats what follows the `=`, which may be the secret itself.
+        if not re.fullmatch(NAME, name):
+            raise UsageError("A secret's name is that of an environment variable: letters, digits and _.")
+        if not os.environ.get(variable):
+            where = f"the variable after {name}=" if equals else name
+            raise UsageError(
+                f"A secret's value comes from the environment, where {where} is empty or not set: export it."
+            )
+        try:
+            secrets[name] = os.fsencode(os.environ[variable]).decode()
+        except UnicodeDecodeError:
+            raise UsageError(f"The secret {name} is not UTF-8 text: encode it, as with base64.") from None
+    if sum(len(value.encode()) for value in secrets.values()) > MOST_BYTES:
+        raise UsageError(f"The secrets take more than {MOST_BYTES >> 10} KiB, which is the limit.")
+    return secrets
+
+
+def with_secrets(release: Release, names: Iterable[str]) -> Release:
+    """Records the names. Raises UsageError if the release needs other secrets, or cannot receive any."""
+    given = sorted(names)
+    settings = json.dumps([config for _, config in _configs(release)])
+    needed = {*re.findall(PLACEHOLDER, settings), *(release.config.get(NAMES_KEY) or ())}
+    if missing := sorted(needed - set(given)):
+        options = " ".join(f"--secret {name}" for name in missing)
+        raise UsageError(f"{release.name!r} needs a secret that is not given: export it, and add {options}.")
+    if not given:
+        return release
+    parts = components(release.structure).values()
+    if any(language(part) == "python" and not has_our_host(part) for part in parts):
+        raise UsageError("Storm's own hosts pass no secrets to Python: build without --stock-hosts.")
+    return replace(release, config={**release.config, NAMES_KEY: given})
+
+
+def submit_options(secrets: Mapping[str, str], active: bool = True) -> Any:
+    """Storm's SubmitOptions struct."""
+    credentials = wire.Credentials({_PREFIX + name: value for name, value in secrets.items()})
+    return wire.SubmitOptions(
+        wire.Status.ACTIVE if active else wire.Status.INACTIVE, credentials if secrets else None
+    )
+
+
+def exposed_secrets(release: Release) -> Iterator[str]:
+    """A warning for each setting that seems to hold a secret."""
+    for owner, config in [] if release.saved else _configs(release):
+        for key, value in config.items():
+            if _holds_secret(key, value):
+                yield (
+                    f"the setting {key}{owner} looks like a secret, and Storm writes settings to its logs: "
+                    "pass it with --secret NAME, and read self.secrets[NAME] or write {secret:NAME} in a URL."
+                )
+
+
+def _configs(release: Release) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield "", release.config
+    for name, component in components(release.structure).items():
+        yield f" of {name!r}", json.loads(component.wiring.config or "{}")
+
+
+def _holds_secret(key: str, value: object) -> bool:
+    if isinstance(value, dict):
+        return any(_holds_secret(*item) for item in value.items())
+    if isinstance(value, list):
+        return any(_holds_secret(key, item) for item in value)
+    if value is None or isinstance(value, bool):
+        return False
+    literal = re.sub(PLACEHOLDER, "", str(value))
+    return bool((literal and _SECRET_KEY.search(key)) or _URL_PASSWORD.search(literal))
