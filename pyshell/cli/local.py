@@ -19,13 +19,12 @@ from pyshell.cli.options import (
     topology_arguments,
 )
 from pyshell.cli.settings import config_options, secret_option
-from pyshell.cli.submission import built_release
+from pyshell.cli.submission import built_release, checked_release
 from pyshell.cli.terminal import console, plain, warn
 from pyshell.deploy.credentials import exposed_secrets, with_secrets
 from pyshell.deploy.jar import BuildOptions
-from pyshell.deploy.user_code import load_project
 from pyshell.deploy.local import Counts, run_locally
-from pyshell.deploy.release import Release
+from pyshell.deploy.user_code import load_project
 from pyshell.errors import UsageError
 
 _STYLES = {"trace": "dim", "debug": "dim", "warn": "yellow", "warning": "yellow", "error": "red"}
@@ -61,9 +60,7 @@ def run(
         raise UsageError(
             f"{file} holds the settings of the cluster that it was saved from: run the jar that you built."
         )
-    release = built or Release.of(
-        load_project(file, args, options.project), sys.executable, options.stock_hosts
-    )
+    release = built or checked_release(load_project(file, args, options.project), options)
     release = with_secrets(release.configured(overrides), secrets)
     warn(*exposed_secrets(release))
     options = replace(options, local=True)

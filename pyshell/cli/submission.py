@@ -16,8 +16,9 @@ from pyshell.cli.settings import config_options
 from pyshell.cli.terminal import warn
 from pyshell.deploy.credentials import exposed_secrets, with_secrets
 from pyshell.deploy.jar import BuildOptions
-from pyshell.deploy.user_code import load_project
+from pyshell.deploy.java_objects import check_java_objects
 from pyshell.deploy.release import Release, is_jar
+from pyshell.deploy.user_code import load_project
 from pyshell.errors import UsageError
 from pyshell.topology import Topology
 
@@ -44,6 +45,12 @@ def load_aside(file: Path, args: Sequence[str], options: BuildOptions) -> Topolo
         raise UsageError(f"{file} is a jar: name the topology's Python file.")
     with redirect_stdout(sys.stderr):
         return load_project(file, args, options.project)
+
+
+def checked_release(topology: Topology, options: BuildOptions) -> Release:
+    """For Storm to run as it is, unlike an export: Flux builds Java objects by other rules."""
+    check_java_objects(topology, options.include_jars)
+    return Release.of(topology, options.interpreter, options.stock_hosts)
 
 
 def built_release(file: Path, args: Sequence[str], options: BuildOptions) -> Release | None:

@@ -18,7 +18,7 @@ from pyshell.cli.cluster import cluster_options, drain_option
 from pyshell.cli.options import build_options, topology_arguments
 from pyshell.cli.reports import print_errors, report
 from pyshell.cli.settings import secret_option
-from pyshell.cli.submission import Submission, built_release, load_aside, submission_options
+from pyshell.cli.submission import Submission, built_release, checked_release, load_aside, submission_options
 from pyshell.cli.terminal import busy, console, plain, print_parts
 from pyshell.deploy.connection import Gone, NimbusError, NimbusFailed, Refused
 from pyshell.deploy.credentials import NAMES_KEY, read_secrets, submit_options
@@ -92,7 +92,7 @@ def submit(
 ) -> None:
     """Put a topology on a cluster. FILE is a topology file, or a jar from `pyshell jar`."""
     built = built_release(file, args, options)
-    packed = built or Release.of(load_aside(file, args, options), options.interpreter, options.stock_hosts)
+    packed = built or checked_release(load_aside(file, args, options), options)
     release = submission.applied_to(packed, secrets)
     if not release.saved:
         release = changed(release, config={**release.config, ANNOUNCE_KEY: False})

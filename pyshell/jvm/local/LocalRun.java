@@ -12,6 +12,7 @@ import java.util.Map;
 import org.apache.storm.LocalCluster;
 import org.apache.storm.ProcessSimulator;
 import org.apache.storm.generated.StormTopology;
+import org.apache.storm.generated.SubmitOptions;
 import org.apache.storm.metrics2.StormMetricRegistry;
 import org.apache.storm.shade.net.minidev.json.JSONValue;
 import org.apache.storm.shade.org.apache.zookeeper.server.NIOServerCnxnFactory;
@@ -74,7 +75,9 @@ public final class LocalRun {
             .withDaemonConf("storm.metricstore.class", "org.apache.storm.metricstore.NoOpMetricStore")
             .withDaemonConf("storm.daemon.metrics.reporter.plugins", Collections.emptyList())
             .build();
-        cluster.getNimbus().submitTopology(name, null, JSONValue.toJSONString(conf), topology);
+        byte[] options = Files.readAllBytes(new File(folder, "options.thrift").toPath());
+        cluster.getNimbus().submitTopologyWithOpts(
+            name, null, JSONValue.toJSONString(conf), topology, Utils.thriftDeserialize(SubmitOptions.class, options));
     }
 
     /** Python cannot see the tuples that wait in Storm's queues, nor tell a quiet JVM from a paused one. */
