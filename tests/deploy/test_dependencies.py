@@ -190,8 +190,10 @@ def uv_lock(root, files):
 
 
 def test_uv_lock_decides_the_versions_and_the_pythons_but_adds_no_development_tool(built, tmp_path):
-    more = "requires-python = '>=3.12,<3.14'\n[dependency-groups]\ndev = ['tool']"
+    more = "requires-python = '>=3.10'\n[dependency-groups]\ndev = ['tool']"
     uv_lock(tmp_path / "project", {"pyproject.toml": PYPROJECT.format("'model'") + more})
+    for file in (tmp_path / "project").iterdir():  # Only now, as uv locks with a Python that is allowed.
+        file.write_text(file.read_text().replace(">=3.10", ">=3.12,<3.14"))
     write_wheel(tmp_path / "index/model", "model", version="3.0")
     held, warnings = built({"poetry.lock": ""})
     assert held == {"3.12": ["model 2.0"], "3.13": ["model 2.0"]}
