@@ -117,7 +117,8 @@ def _our_requirements(requirements: Path | None) -> list[str]:
         ):  # Any pin of the user's stands: with an old one, workers use JSON.
             needed.append(requirement.name)
         elif requirement.name in CODECS or any(f'extra == "{extra}"' in marker for extra in asked - {"dev"}):
-            needed.append(f"{requirement.name}{requirement.specifier}")
+            requirement.marker = None
+            needed.append(str(requirement))
     return needed
 
 

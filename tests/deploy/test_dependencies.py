@@ -33,6 +33,7 @@ def asked(tmp_path, monkeypatch):
     publish("ormsgpack", "99.0")
     publish("pika", "1.9")
     publish("confluent_kafka", "99.0")
+    publish("psycopg", "99.0", requires=["backport; extra == 'binary'"])
     publish("backport")
     publish("model", "1.0")
     publish("model", "2.0", tag="py312-none-any")
@@ -112,6 +113,7 @@ def test_a_dependency_with_no_wheel_for_the_workers_is_named_with_them(tree):
         ({"requirements.txt": "pyshell-storm[rabbitmq] @ file:///no/such/clone"}, ["pika"]),
         ({"pyproject.toml": PYPROJECT.format("'pyshell-storm[rabbitmq]', 'plain'")}, ["pika", "plain"]),
         ({"pyproject.toml": PYPROJECT.format("'plain'").encode("utf-8-sig")}, ["plain"]),
+        ({"requirements.txt": "pyshell-storm[postgres]"}, ["backport", "psycopg"]),
         ({"pyproject.toml": "[tool.ruff]"}, []),
     ],
 )
@@ -140,7 +142,7 @@ def test_the_tree_says_nothing_of_the_machine_that_built_it(tree, tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"requirements.txt": "pyshell[kafak]"}, "no extra 'kafak': it has kafka, rabbitmq"),
+        ({"requirements.txt": "pyshell[kafak]"}, "no extra 'kafak': it has kafka, postgres, rabbitmq"),
         ({"pyproject.toml": "[tool.poetry.dependencies]\nplain = '*'"}, "poetry export"),
         ({"pyproject.toml": "[project"}, "Cannot read .*pyproject.toml"),
     ],
