@@ -15,12 +15,22 @@ from pyshell.components import (
     Window,
     WindowedBolt,
 )
+from pyshell.components.stamps import Position
 from pyshell.drpc.client import DRPCClient
-from pyshell.errors import DRPCError, FailTuple, ProtocolError, PyshellError, StormWentAwayError, UsageError
+from pyshell.errors import (
+    DRPCError,
+    FailTuple,
+    ProtocolError,
+    PyshellError,
+    StoreError,
+    StormWentAwayError,
+    UsageError,
+)
 from pyshell.protocol.handshake import Context
 from pyshell.protocol.registry import register
 from pyshell.protocol.tuples import Tuple
 from pyshell.runtime.pipes import take_over_if_greeted as _take_over_if_greeted
+from pyshell.state import StatefulBolt, read_state
 from pyshell.topology import JavaComponent, JavaLong, ShellComponent, Topology
 
 __version__ = "0.1.0"
@@ -42,12 +52,15 @@ __all__ = [
     "JavaComponent",
     "JavaLong",
     "Message",
+    "Position",
     "ProtocolError",
     "PyshellError",
     "ReliableSpout",
     "ShellComponent",
     "SourceSpout",
     "Spout",
+    "StatefulBolt",
+    "StoreError",
     "StormWentAwayError",
     "Stream",
     "TicklessBatchingBolt",
@@ -56,5 +69,6 @@ __all__ = [
     "UsageError",
     "Window",
     "WindowedBolt",
+    "read_state",
     "register",
 ]

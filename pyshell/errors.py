@@ -30,5 +30,9 @@ class DRPCError(PyshellError):
         self.reason = reason
 
 
+class StoreError(PyshellError):
+    """The store of state cannot be reached, or refuses a read or a write."""
+
+
 class FailTuple(Exception):
     """Raise in a bolt to fail the input with no error report."""

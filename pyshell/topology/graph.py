@@ -20,6 +20,7 @@ from pyshell.topology.config import (
 )
 from pyshell.topology.cycles import QUEUE_SIZE_FOR_CYCLES, QUEUE_SIZE_KEY, on_cycles
 from pyshell.topology.foreign import JavaArgument, JavaComponent, JavaObject, ShellComponent
+from pyshell.topology.state import check_stateful, checked_store, is_stateful, state_config
 
 Kind = Literal["spout", "bolt"]
 Grouping = Literal["shuffle", "fields", "all", "global", "direct", "local_or_shuffle", "none", "custom"]
@@ -42,6 +43,9 @@ class Input:
         self.grouping = grouping
         self.fields = fields
         self.custom = custom
+
+    def moved_to(self, source: Node) -> Input:
+        return Input(source, self.stream, self.grouping, self.fields, self.custom)
 
 
 class Node:
@@ -120,11 +124,14 @@ class Node:
 
 
 class Topology:
-    def __init__(self, name: str, config: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, name: str, config: Mapping[str, Any] | None = None, *, state: str | None = None
+    ) -> None:
         if not isinstance(name, str) or not name.strip() or set(name) & set("/.:\\"):
             raise UsageError(f"Storm refuses the topology name {name!r}: use text with none of / . : \\")
         self.name = name
         self.config = checked_config(config, f"topology {name!r}")
+        self.state = checked_store(state)
         self.nodes: dict[str, Node] = {}
         self._functions: list[Node] = []
 
@@ -160,7 +167,10 @@ class Topology:
         subscriptions = self._checked_inputs(owner, inputs)
         if not subscriptions and not (checked.get(TICK) or self.config.get(TICK)):
             raise UsageError(f"Nothing reaches {owner}: give it inputs=SOURCE.shuffle(), or a tick.")
-        return self._add(name, "bolt", component, parallelism, checked, subscriptions)
+        node = self._add(name, "bolt", component, parallelism, checked, subscriptions)
+        if is_stateful(node):
+            check_stateful(node)
+        return node
 
     def function(
         self, name: str, *, parallelism: int | None = None, config: Mapping[str, Any] | None = None
@@ -197,6 +207,7 @@ class Topology:
         )
         if needed:
             config.setdefault(MIN_PENDING_KEY, int(min(needed, 2**31 - 1)))
+        config = {**state_config(self), **config}
         if on_cycles(self.nodes.values()):
             config.setdefault(QUEUE_SIZE_KEY, QUEUE_SIZE_FOR_CYCLES)
         if any(isinstance(node.component, ShellComponent) for node in self.nodes.values()):

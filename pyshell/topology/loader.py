@@ -13,6 +13,7 @@ from types import ModuleType
 from pyshell.errors import UsageError
 from pyshell.green_threads import refuse_green_threads
 from pyshell.topology.graph import Topology
+from pyshell.topology.state import connect_state
 
 _PROJECT_MARKS = ("requirements.txt", "pyproject.toml", "setup.py", "setup.cfg")
 
@@ -65,6 +66,7 @@ def load_topology(
         raise UsageError(
             f"Topology {topology.name!r} has no spout: add one with topology.spout(NAME, SPOUT)."
         )
+    connect_state(topology)
     return topology
 
 

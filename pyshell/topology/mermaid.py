@@ -2,19 +2,26 @@
 
 import re
 
+from pyshell.components.stamps import PULSE_STREAM
 from pyshell.topology.foreign import JavaObject, ShellComponent
 from pyshell.topology.graph import Input, Node, Topology
+from pyshell.topology.state import is_stateful, outbox_of
 
 
 def to_mermaid(topology: Topology) -> str:
     # The user's names appear only in labels, since an id such as `end` would break the diagram.
-    ids = {node: f"n{number}" for number, node in enumerate(topology.nodes.values())}
+    nodes = [node for node in topology.nodes.values() if not outbox_of(node)]
+    ids = {node.name: f"n{number}" for number, node in enumerate(nodes)}
     lines = ["flowchart LR"]
-    for node, key in ids.items():
+    for node in nodes:
         label = _label(node.name + (f" ×{node.parallelism}" if node.parallelism > 1 else ""), _code(node))
-        lines.append(f"    {key}([{label}])" if node.kind == "spout" else f"    {key}[{label}]")
-    for node, key in ids.items():
-        lines += [f"    {ids[each.source]} -->|{_label(_route(each))}| {key}" for each in node.inputs]
+        shape = "([{}])" if node.kind == "spout" else "[({})]" if is_stateful(node) else "[{}]"
+        lines.append(f"    {ids[node.name]}{shape.format(label)}")
+    for node in nodes:
+        for each in node.inputs:
+            if each.stream != PULSE_STREAM:
+                source = ids[outbox_of(each.source) or each.source.name]
+                lines.append(f"    {source} -->|{_label(_route(each))}| {ids[node.name]}")
     return "\n".join(lines) + "\n"
 
 

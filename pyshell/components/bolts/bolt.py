@@ -7,7 +7,9 @@ from typing import Any
 
 from pyshell.components.bolts.loop import BoltLoop, input_id
 from pyshell.components.bolts.policy import BoltPolicy
+from pyshell.components.bolts.stamping import StampingLoop
 from pyshell.components.component import Component
+from pyshell.components.stamps import STAMPS_KEY
 from pyshell.drpc.calls import REPLIES, reply_values
 from pyshell.protocol.tuples import TICK_STREAM, Tuple
 from pyshell.runtime.session import Session
@@ -80,4 +82,5 @@ class Bolt(Component):
         return BoltPolicy(loop)
 
     def _make_loop(self, session: Session) -> BoltLoop:
-        return BoltLoop(self, session, self._make_policy)
+        loop = StampingLoop if STAMPS_KEY in session.handshake.conf else BoltLoop
+        return loop(self, session, self._make_policy)

@@ -75,7 +75,7 @@ class Tasks:
         changed = any(status.get(key) != state.status.get(key) for key in ("emitted", "received", "open"))
         # A spout is asked for tuples all the time, so only a bolt's being busy means work.
         working = status["busy"] if self._nodes[component].kind == "bolt" else not status["finished"]
-        state.still_reports = 0 if changed or working else state.still_reports + 1
+        state.still_reports = 0 if changed or working or status.get("finishing") else state.still_reports + 1
         if self._nodes[component].kind == "bolt" and not state.still_reports:
             self._bolts_worked_at = now
         if status.get("open") != state.status.get("open"):

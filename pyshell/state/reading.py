@@ -1,0 +1,28 @@
+"""Reading state from outside a topology."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+
+def read_state(url: str, topology_name: str, bolt_name: str) -> Iterator[tuple[Any, Any]]:
+    """Yields each key of a stateful bolt with its committed state, in no useful order.
+
+    The topology may be running. Then each key comes once, with a state that it had during the reading.
+
+    Args:
+        url: The store. A `{secret:NAME}` in it is taken from the environment.
+        topology_name: The name under which the topology ran.
+        bolt_name: The bolt's name in it.
+
+    Raises:
+        UsageError: The store has no such bolt, or a state cannot be read. Its classes must be registered.
+        StoreError: The store cannot be reached.
+
+    Example:
+        `totals = dict(read_state("sqlite:///state.db", "orders", "totals"))`
+    """
+    from pyshell.state.catalog import StoredBolt, connect  # Slow to import, and few need it.
+
+    with closing(connect(url)) as database:
+        yield from StoredBolt(database, topology_name, bolt_name).items()
