@@ -24,6 +24,7 @@ from pyshell.cli.terminal import console, plain, warn
 from pyshell.deploy.credentials import exposed_secrets, with_secrets
 from pyshell.deploy.jar import BuildOptions
 from pyshell.deploy.local import Counts, run_locally
+from pyshell.deploy.state import with_local_store
 from pyshell.deploy.user_code import load_project
 from pyshell.errors import UsageError
 
@@ -61,7 +62,7 @@ def run(
             f"{file} holds the settings of the cluster that it was saved from: run the jar that you built."
         )
     release = built or checked_release(load_project(file, args, options.project), options)
-    release = with_secrets(release.configured(overrides), secrets)
+    release = with_secrets(with_local_store(release.configured(overrides), secrets), secrets)
     warn(*exposed_secrets(release))
     options = replace(options, local=True)
     display = Display()

@@ -1,4 +1,4 @@
-"""Settings from the command line: -c, --config-file and --secret."""
+"""Settings from the command line: -c, --config-file, --state and --secret."""
 
 import functools
 import json
@@ -11,6 +11,7 @@ import yaml
 
 from pyshell.cli.options import PATH, Verb
 from pyshell.cli.terminal import warn
+from pyshell.components.stamps import URL_KEY
 from pyshell.deploy.credentials import read_secrets
 from pyshell.deploy.uv import read_toml
 from pyshell.errors import UsageError
@@ -63,9 +64,15 @@ def config_options(verb: Verb) -> Verb:
         metavar="FILE",
         help="Settings in YAML or TOML, over the topology's own and under -c. Repeatable.",
     )
+    @click.option(
+        "--state", metavar="URL", help="The store of the stateful bolts: sqlite:///PATH or postgresql://..."
+    )
     @functools.wraps(verb)
-    def gathered(pairs: dict[str, Any], config_files: tuple[Path, ...], **given: Any) -> Any:
+    def gathered(
+        pairs: dict[str, Any], config_files: tuple[Path, ...], state: str | None, **given: Any
+    ) -> Any:
         settings = dict(setting for file in config_files for setting in _read(file)) | pairs
+        settings |= {} if state is None else {URL_KEY: state}
         return verb(overrides={key: _plain(key, value) for key, value in settings.items()}, **given)
 
     return gathered

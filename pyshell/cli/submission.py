@@ -3,7 +3,7 @@
 import functools
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from pyshell.deploy.credentials import exposed_secrets, with_secrets
 from pyshell.deploy.jar import BuildOptions
 from pyshell.deploy.java_objects import check_java_objects
 from pyshell.deploy.release import Release, is_jar
+from pyshell.deploy.state import with_cluster_store
 from pyshell.deploy.user_code import load_project
 from pyshell.errors import UsageError
 from pyshell.topology import Topology
@@ -28,13 +29,16 @@ class Submission:
     name: str | None
     overrides: dict[str, Any]
 
-    def applied_to(self, release: Release, secrets: Mapping[str, str] | None) -> Release:
-        """The release as a cluster is to get it. `secrets` is None where another client will submit it."""
+    def applied_to(self, release: Release, secrets: dict[str, str] | None) -> Release:
+        """The release as a cluster is to get it. `secrets` is None where another client will submit it.
+
+        A password in the store's URL moves to `secrets`.
+        """
         name = release.name if self.name is None else self.name
         # Nimbus makes blob keys of the name, and answers any other character with a bare "internal error".
         if not re.fullmatch(r"[\w -]+", name) or name.isspace():
             raise UsageError(f"A cluster refuses the name {name!r}: use letters, digits, spaces, - and _.")
-        release = replace(release.configured(self.overrides), name=name)
+        release = with_cluster_store(replace(release.configured(self.overrides), name=name), secrets, warn)
         warn(*exposed_secrets(release))
         return release if secrets is None else with_secrets(release, secrets)
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from pyshell.components.stamps import URL_KEY
 from pyshell.deploy.jar import BuildOptions, build_jar, jar_project_files
 from pyshell.deploy.local.cluster import LOCAL_DEFAULTS, start_cluster
 from pyshell.deploy.local.observer import Observer
@@ -18,6 +19,7 @@ from pyshell.deploy.local.watch import Watch
 from pyshell.deploy.local.workspace import Workspace
 from pyshell.deploy.release import Release, is_jar
 from pyshell.deploy.structs import set_interpreter
+from pyshell.topology.state import BOLTS_KEY
 
 # A socket's path may have about a hundred bytes.
 _LONGEST_SOCKET_FOLDER = 80
@@ -59,6 +61,9 @@ def _run(
     workspace = Workspace(Path.cwd(), {} if built else jar_project_files(file, options), args)
     folder = Path(tempfile.mkdtemp(prefix="pyshell-run-"))
     jar = folder / "topology.jar"
+    if BOLTS_KEY in release.config and URL_KEY not in release.config:
+        release.config[URL_KEY] = f"sqlite:///{folder}/state.db"
+        observer.log("pyshell", "info", "The state lasts for this run. To keep it: --state sqlite:///FILE")
     try:
         if built:
             shutil.copyfile(file, jar)

@@ -1,0 +1,89 @@
+"""What `run`, `submit` and `flux` make of a store's URL, before anything starts."""
+
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from pyshell import UsageError
+from pyshell.cli import main
+from pyshell.deploy.release import Release
+from pyshell.deploy.state import with_cluster_store, with_local_store
+from pyshell.protocol.secrets import Secrets
+from pyshell.state.urls import parse_url
+from pyshell.topology import load_topology
+
+FILE = Path(__file__).with_name("topologies") / "shapes/topology.py"
+ARGS = ["folder", "1", "1"]
+URL = "pyshell.state.url"
+
+
+def release(url, stock_hosts=False, **config):
+    return Release.of(load_topology(FILE, ARGS), "python3", stock_hosts).configured({URL: url, **config})
+
+
+def test_submit_refuses_a_stateful_topology_with_no_store():
+    result = CliRunner().invoke(main, ["submit", str(FILE), *ARGS])
+    assert result.exit_code == 1
+    assert "is a stateful bolt, and has no store: pass --state" in result.output
+
+
+def test_a_cluster_gets_sqlite_with_a_warning_and_only_by_an_absolute_path():
+    warnings = []
+    assert with_cluster_store(release("sqlite:////srv/a.db"), {}, warnings.append).config[URL]
+    assert "SQLite serves one machine" in warnings[0]
+    with pytest.raises(UsageError, match="which Storm deletes"):
+        with_cluster_store(release("sqlite:///a.db"), {}, warnings.append)
+
+
+def test_a_local_path_starts_at_the_current_folder_which_must_exist(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert with_local_store(release("sqlite:///a.db"), {}).config[URL] == f"sqlite:///{tmp_path}/a.db"
+    with pytest.raises(UsageError, match="four slashes"):
+        with_local_store(release("sqlite:///var/lib/a.db"), {})
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://app:hun%2Fter%402@db:5433/shop?sslmode=require",
+        "postgresql://app@db:5433/shop?password=hun%2Fter%402&sslmode=require",
+        "postgresql://app:{secret:DB}@db:5433/shop?sslmode=require",
+        "postgresql://{secret:USER}:hun%2Fter%402@db:5433/shop?sslmode=require",
+        "{secret:WHOLE}",
+    ],
+)
+def test_a_password_reaches_the_workers_as_a_secret_and_never_in_the_config(url):
+    secrets = {"DB": "hun/ter@2", "USER": "app"}
+    secrets["WHOLE"] = "postgresql://app:hun%2Fter%402@db:5433/shop?sslmode=require"
+    config = with_cluster_store(release(url), secrets, pytest.fail).config
+    assert "hun" not in json.dumps(config)
+    address = parse_url(Secrets(secrets).fill(config[URL]))
+    assert address.url == "postgresql://app@db:5433/shop?sslmode=require"
+    assert address.passwords == {"password": "hun/ter@2"}
+
+
+@pytest.mark.parametrize(
+    ("url", "reason"),
+    [
+        ("postgresql://app:hunter@2@db/shop", "as %40"),
+        ("postgresql://app:hunter/2@db/shop", "%2F"),
+        ("mysql://app:hunter2@db/shop", "is sqlite:///PATH or postgresql://"),
+        ("host=db password=hunter2", "is sqlite:///PATH or postgresql://"),
+        ("sqlite:///:memory:", "would forget all"),
+        ("postgresql://app:hunter2@db/shop", "Storm would log the password"),
+    ],
+)
+def test_a_url_that_will_not_do_is_refused_without_showing_it(url, reason):
+    result = CliRunner().invoke(main, ["flux", str(FILE), "--state", url, *ARGS])
+    assert result.exit_code == 1
+    assert reason in result.output
+    assert "hunter" not in result.output
+
+
+def test_state_needs_our_hosts_and_acks():
+    with pytest.raises(UsageError, match="--stock-hosts"):
+        with_local_store(release(None, stock_hosts=True), {})
+    with pytest.raises(UsageError, match="needs acks"):
+        with_local_store(release(None, **{"topology.acker.executors": 0}), {})
