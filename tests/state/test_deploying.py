@@ -1,6 +1,7 @@
 """What `run`, `submit` and `flux` make of a store's URL, before anything starts."""
 
 import json
+import socket
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,9 @@ def release(url, stock_hosts=False, **config):
 
 
 def test_submit_refuses_a_stateful_topology_with_no_store():
-    result = CliRunner().invoke(main, ["submit", str(FILE), *ARGS])
+    with socket.create_server(("127.0.0.1", 0)) as nimbus:
+        address = f"127.0.0.1:{nimbus.getsockname()[1]}"
+        result = CliRunner().invoke(main, ["submit", str(FILE), "--nimbus", address, *ARGS])
     assert result.exit_code == 1
     assert "is a stateful bolt, and has no store: pass --state" in result.output
 
