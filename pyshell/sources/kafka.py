@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import logging
+import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pyshell.components import metrics
 from pyshell.components.spouts.loop import SpoutLoop
+from pyshell.components.spouts.message import Message
 from pyshell.errors import UsageError
 from pyshell.sources.broker import POLL_SECONDS, BrokerReader, BrokerSpout, Lease
 
@@ -16,6 +20,7 @@ DEFAULTS = {"auto.offset.reset": "earliest", "auto.commit.interval.ms": 1000}
 OURS = {"enable.auto.commit": True, "enable.auto.offset.store": False, "enable.partition.eof": True}
 # A pause throws away what the client has fetched, so a short wait for room makes none.
 PAUSE_AFTER_SECONDS = 1.0
+LAG_SECONDS = 2.0
 
 _logger = logging.getLogger("pyshell.kafka")
 # The client logs each failed connection, many a second. They also reach `_on_error`, which is throttled.
@@ -35,7 +40,14 @@ class KafkaRecord(NamedTuple):
 
 
 class KafkaSpout(BrokerSpout):
-    """Reads topics in a consumer group, and commits an offset once all before it are settled."""
+    """Reads topics in a consumer group, and commits an offset once all before it are settled.
+
+    Args:
+        servers: The bootstrap servers, as "HOST:PORT,HOST:PORT".
+        topics: A topic's name, or several.
+        group: The consumer group, which keeps the offsets.
+        client_config: Further settings of librdkafka.
+    """
 
     outputs: Sequence[Any] = ["value"]
     servers = ""
@@ -63,7 +75,10 @@ class KafkaSpout(BrokerSpout):
 class Partition(Lease):
     """One assignment of a partition. Only offsets that were read can be open, so gaps hold nothing up."""
 
-    def __init__(self) -> None:
+    def __init__(self, topic: str, number: int) -> None:
+        self.topic, self.number = topic, number
+        # Whether all that the broker has is read.
+        self.at_end = False
         # Offsets by serial number, since a log that was cut short uses an offset twice.
         self.open: dict[int, int] = {}
         self.read_up_to = self.stored = -1
@@ -82,11 +97,13 @@ class KafkaReader(BrokerReader):
         self._partitions: dict[tuple[str, int], Partition] = {}
         # None while the assignment has partitions that may be either.
         self._paused: bool | None = None
+        self._lag = 0
+        self.loop.metrics.build_in(metrics.Gauge, "kafka.lag", lambda: self._lag)
         if clashes := sorted(OURS.keys() & spout.client_config.keys()):
             raise UsageError(
                 f"{type(spout).__name__} decides what to commit: take {clashes[0]} out of its config."
             )
-        config = {
+        self.config = {
             **DEFAULTS,
             "error_cb": self._on_error,
             "logger": _logger,
@@ -96,7 +113,7 @@ class KafkaReader(BrokerReader):
             "group.id": spout.group,
         }
         try:
-            self._consumer = self._kafka.Consumer(config)
+            self._consumer = self._kafka.Consumer(self.config)
         except self._kafka.KafkaException as error:
             reason = error.args[0].str()
             raise UsageError(
@@ -104,7 +121,10 @@ class KafkaReader(BrokerReader):
             ) from None
 
     def read(self) -> None:
-        consumer, topics = self._consumer, self.spout.topics
+        consumer, topics, closing = self._consumer, self.spout.topics, self.session.closing
+        ended = threading.Event()
+        watcher = threading.Thread(target=self._watch_lag, args=[ended], name="pyshell-lag", daemon=True)
+        watcher.start()
         try:
             consumer.subscribe(
                 [topics] if isinstance(topics, str) else list(topics),
@@ -112,20 +132,67 @@ class KafkaReader(BrokerReader):
                 on_revoke=self._on_revoke,
                 on_lost=self._on_lost,
             )
-            store_at = 0.0
-            while not self.session.closing.is_set():
+            while not closing.is_set():
                 self._set_paused(not (self.loop.active and self._wait_for_room()))
-                event = consumer.poll(0 if self._paused else POLL_SECONDS)
-                if event is not None:
-                    self._on_event(event)
-                if time.monotonic() >= store_at:
-                    store_at = time.monotonic() + POLL_SECONDS
-                    self._store_offsets()
+                self._poll()
+                self.catch_up()
+                self._store_offsets()
                 if not self.loop.active:
-                    self.session.closing.wait(POLL_SECONDS)
+                    closing.wait(POLL_SECONDS)
             self._store_offsets()
         finally:
+            ended.set()
+            watcher.join()
             consumer.close()
+
+    def _poll(self) -> None:
+        """Takes records for a moment, while there is room. This loop runs for every record."""
+        poll, partitions, numbers = self._consumer.poll, self._partitions, self._numbers
+        take, has_room, monotonic = self.take, self.has_room, time.monotonic
+        wait, enough = 0 if self._paused else POLL_SECONDS, monotonic() + POLL_SECONDS
+        while (event := poll(wait)) is not None:
+            topic, index, offset = event.topic(), event.partition(), event.offset()
+            partition = partitions.get((topic, index))
+            if (error := event.error()) is not None:
+                if error.code() != self._kafka.KafkaError._PARTITION_EOF:
+                    self._on_error(error)
+                elif partition:  # The end of the log may lie past a transaction's marker.
+                    partition.read_up_to, partition.at_end = offset, True
+            elif partition:  # Otherwise its new owner reads it.
+                partition.open[number := next(numbers)] = offset
+                partition.read_up_to, partition.at_end = offset + 1, False
+                try:
+                    headers = event.headers() or ()
+                except (UnicodeError, SystemError):
+                    headers = self._no_headers(topic, index, offset)
+                millis = event.timestamp()[1]
+                seconds = millis / 1000 if millis >= 0 else None
+                # The class's own constructor is Python code, and three times slower.
+                fields = (event.value(), event.key(), topic, index, offset, seconds, headers)
+                take(tuple.__new__(KafkaRecord, fields), (topic, index, offset), partition, number)
+            if self._paused is not False or not has_room() or monotonic() >= enough:
+                return
+
+    def _no_headers(self, *message_id: object) -> tuple[()]:
+        self.session.reporter.error(
+            f"{type(self.spout).__name__} decodes message {message_id} without its headers: "
+            "one has a name that is not UTF-8, and Kafka's client then gives none."
+        )
+        return ()
+
+    def _watch_lag(self, ended: threading.Event) -> None:
+        """Asks the broker, since the client learns nothing while paused. Waiting here holds up no record."""
+        kafka, consumer = self._kafka, self._consumer
+        while not ended.wait(LAG_SECONDS):
+            asked = [kafka.TopicPartition(*key, kafka.OFFSET_END) for key in list(self._partitions)]
+            with suppress(kafka.KafkaException):  # The client reports a broker that is away.
+                starts = consumer.committed(asked, timeout=0.5) if asked else []
+                ends = consumer.offsets_for_times(asked, timeout=1) if asked else []
+                self._lag = sum(
+                    max(0, end.offset - start.offset)
+                    for start, end in zip(starts, ends, strict=True)
+                    if start.offset >= 0
+                )
 
     def _wait_for_room(self) -> bool:
         if not self.has_room():
@@ -139,31 +206,17 @@ class KafkaReader(BrokerReader):
             self._paused = paused
             (self._consumer.pause if paused else self._consumer.resume)(self._consumer.assignment())
 
-    def _on_event(self, event: Any) -> None:
-        error = event.error()
-        if error is not None and error.code() != self._kafka.KafkaError._PARTITION_EOF:
-            self._on_error(error)
-            return
-        key, offset = (event.topic(), event.partition()), event.offset()
-        partition = self._partitions.get(key)
-        if partition is None:  # Its new owner reads it.
-            return
-        if error is not None:  # The end of the log, which may lie past a transaction's marker.
-            partition.read_up_to = offset
-            return
-        number = next(self._numbers)
-        partition.open[number] = offset
-        partition.read_up_to = offset + 1
-        millis = event.timestamp()[1]
-        record = KafkaRecord(
-            event.value(),
-            event.key(),
-            *key,
-            offset,
-            millis / 1000 if millis >= 0 else None,
-            event.headers() or (),
+    def record_details(self, record: KafkaRecord) -> tuple[Any, Any, Any]:
+        return record.value, record.key, [list(header) for header in record.headers]
+
+    def held_back_by(self, message: Message) -> str:
+        if not message._origin:
+            return ""
+        partition = message._origin[0]
+        return (
+            f"It holds the offset of {partition.topic!r} partition {partition.number} back at "
+            f"{partition.stored}, so a restart would read {partition.read_up_to - partition.stored} again. "
         )
-        self.take(record, (*key, offset), partition, number)
 
     def confirm(self, lease: Partition, number: int, acked: bool) -> None:
         del lease.open[number]
@@ -182,7 +235,8 @@ class KafkaReader(BrokerReader):
                         raise
 
     def _on_assign(self, consumer: Any, partitions: list[Any]) -> None:
-        self._partitions.update({(each.topic, each.partition): Partition() for each in partitions})
+        for each in partitions:
+            self._partitions[each.topic, each.partition] = Partition(each.topic, each.partition)
         self._paused = None
 
     def _on_revoke(self, consumer: Any, partitions: list[Any]) -> None:
@@ -195,7 +249,13 @@ class KafkaReader(BrokerReader):
                 partition.ended = True
 
     def _on_error(self, error: Any) -> None:
-        if error.fatal():
+        codes = self._kafka.KafkaError
+        if error.code() == codes._AUTO_OFFSET_RESET:
+            raise UsageError(
+                f"{type(self.spout).__name__} has no offset to read from, and auto.offset.reset is 'error': "
+                f"set the offsets of the group {self.spout.group!r}, or choose 'earliest'. {error.str()}"
+            )
+        if error.fatal() or error.code() == codes._FATAL:  # From `poll`, only the code says so.
             raise self._kafka.KafkaException(error)
         self.session.reporter.error(
             f"{type(self.spout).__name__} keeps trying after Kafka's error: {error.str()}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from pyshell.components import Bolt, Component, Spout, Stream, declared_streams
-from pyshell.components.spouts.reliable import MIN_PENDING_KEY
+from pyshell.components.spouts.cache import START_PENDING_KEY
 from pyshell.drpc import calls
 from pyshell.errors import UsageError
 from pyshell.topology.config import (
@@ -206,7 +206,7 @@ class Topology:
             if isinstance(node.component, Bolt)
         )
         if needed:
-            config.setdefault(MIN_PENDING_KEY, int(min(needed, 2**31 - 1)))
+            config.setdefault(START_PENDING_KEY, int(min(needed, 2**31 - 1)))
         config = {**state_config(self), **config}
         if on_cycles(self.nodes.values()):
             config.setdefault(QUEUE_SIZE_KEY, QUEUE_SIZE_FOR_CYCLES)

@@ -1,4 +1,3 @@
-import heapq
 import threading
 import uuid
 
@@ -135,23 +134,12 @@ def test_a_bad_row_is_reported_and_the_source_goes_on():
         outputs = ["x"]
 
         def source(self):
-            yield from ([1], *([b"raw %d" % number] for number in range(20)), [3])
+            yield from ([1], *([f"raw {number}.", "one too many"] for number in range(20)), [3])
 
     spout = SpoutHarness(Rows(), reraise=False)
     spout.drain()
     reports = " ".join([*spout.errors, *(text for _, text in spout.logs)])
-    assert spout.values() == [[1], [3]] and all(f"b'raw {number}'" in reports for number in range(20))
-
-
-def test_a_source_reads_fewer_large_rows_ahead():
-    class Large(SourceSpout):
-        outputs = ["x"]
-
-        def source(self):
-            while True:
-                yield ["x" * 2**23]
-
-    assert len(SpoutHarness(Large()).component.unacked_tuples) == 8
+    assert spout.values() == [[1], [3]] and all(f"raw {number}." in reports for number in range(20))
 
 
 def test_a_handler_can_wait_for_threads_that_emit():
@@ -206,7 +194,9 @@ def test_with_zero_ackers_all_is_acked_at_once_with_one_warning():
 
 
 @pytest.mark.parametrize(
-    "settings", [{"max_pending": 0}, {"max_fails": -1}, {"backoff": "1s"}, {"backoff": -1}], ids=str
+    "settings",
+    [{"max_pending": 0}, {"max_pending_bytes": 0}, {"max_fails": -1}, {"backoff": "1s"}, {"backoff": -1}],
+    ids=str,
 )
 def test_a_bad_setting_is_refused_at_the_start(settings):
     with pytest.raises(UsageError, match=f"(?i){next(iter(settings))}"):
@@ -219,43 +209,134 @@ class Flood(Quiet):
             self.emit([0])
 
 
-def simulate(seconds_per_tuple, seconds, delay=0.0, floor=1):
-    """A queue before one bolt, and a fixed delay after it. Stale copies take their turn like the rest."""
-    spout = SpoutHarness(Flood(), config={"topology.max.spout.pending": 1000, "pyshell.min.pending": floor})
-    done, bolt_free_at, queued, acked, most = [], 0.0, 0, 0, 0
-    while spout.now < seconds:
+def in_flight_after_timeouts(config):
+    spout = SpoutHarness(Flood(backoff=0), config=config)
+    sizes = []
+    for _ in range(12):
         spout.next()
-        for emit in spout.emits[queued:]:
-            bolt_free_at = max(bolt_free_at, spout.now) + seconds_per_tuple(spout.now)
-            heapq.heappush(done, (bolt_free_at + delay, queued := queued + 1, emit))
-        pending = {id(emit) for emit in spout.pending}
-        most = max(most, len(pending))
-        spout.advance(1)
-        pending = {id(emit) for emit in spout.pending}
-        finished = []
-        while done and done[0][0] <= spout.now:
-            finished.append(heapq.heappop(done)[2])
-        in_time = [emit for emit in finished if id(emit) in pending]
-        spout.ack(*in_time)
-        acked += len(in_time)
-    return acked, sum(event[0] == "fail" for event in spout.component.heard), most
+        sizes.append(len(spout.pending))
+        assert sizes[-1] == spout.metrics["pyshell.in_flight_limit"]
+        spout.advance(30)
+    return sizes
 
 
-@pytest.mark.parametrize("seconds_per_tuple", [0.1, 0.9])
-def test_a_slow_bolt_is_kept_busy_and_nothing_times_out(seconds_per_tuple):
-    acked, timeouts, _ = simulate(lambda now: seconds_per_tuple, 200)
-    assert timeouts == 0 and acked > 0.95 * 200 / seconds_per_tuple
+def test_timeouts_lower_the_limit_in_flight_but_not_under_the_users_floor():
+    assert in_flight_after_timeouts({})[::11] == [30, 2]
+    assert in_flight_after_timeouts({"pyshell.min.pending": 20})[::11] == [30, 20]
 
 
-def test_a_bolt_that_turns_slow_recovers_after_one_round_of_timeouts():
-    _, timeouts, most = simulate(lambda now: 0.001 if now < 8 else 0.1, 400)
-    assert most == 1000 and 0 < timeouts < 1000
+def test_quick_acks_raise_the_limit_to_max_spout_pending_unless_it_is_fixed():
+    for config, most in ({}, 1000), ({"pyshell.fixed.pending": 40}, 40):
+        spout = SpoutHarness(Flood(), config=config)
+        for _ in range(6):
+            spout.ack(*spout.next())
+        assert len(spout.next()) == most
+    assert set(in_flight_after_timeouts({"pyshell.fixed.pending": 40})) == {40}
 
 
-def test_a_long_fixed_latency_does_not_close_the_window():
-    assert simulate(lambda now: 0.0001, 150, delay=20)[1:] == (0, 1000)
+class Large(SourceSpout):
+    outputs = ["x"]
+    max_pending_bytes = 10_000
+
+    def source(self):
+        while True:
+            yield ["x" * 1000]
 
 
-def test_a_floor_that_floods_a_slow_bolt_gives_way():
-    acked, timeouts, _ = simulate(lambda now: 0.1, 400, floor=2**31 - 1)
-    assert acked > 2500 and timeouts < 1500
+def test_bytes_limit_the_cache_and_what_is_in_flight_through_an_outage():
+    with SpoutHarness(Large()) as spout:
+        for _ in range(20):
+            spout.next()
+            assert (len(spout.pending), len(spout.component.unacked_tuples)) == (5, 10)
+            spout.fail(*spout.pending)
+            spout.advance(30)
+        assert "failing messages fill its cache (max_pending_bytes is 10000)" in spout.errors[-1]
+        for _ in range(5):
+            spout.ack(*spout.next())
+        assert len(spout.next()) == 5 and 10_000 < spout.metrics["pyshell.cached_bytes"] < 11_000
+
+
+@pytest.mark.parametrize(("config", "count"), [({}, 1), ({"pyshell.min.pending": 20}, 20)])
+def test_one_message_or_the_users_floor_fits_whatever_the_bytes(config, count):
+    with SpoutHarness(type("It", (Large,), {"max_pending_bytes": 1})(), config=config) as spout:
+        assert len(spout.next()) == count
+
+
+def test_failing_messages_that_fill_the_cache_are_reported_once_a_minute():
+    spout = with_one_message(max_pending=1, backoff=0)
+    fail_and_wait(spout, 70)
+    first, _ = spout.errors
+    assert "max_pending is 1" in first and "The oldest, 'id', is 5 s old" in first
+    assert "Set max_fails" in first and "['value']" in first
+
+
+def test_a_message_that_fails_for_minutes_is_reported_but_a_full_healthy_cache_is_not():
+    spout = with_one_message(backoff=0)
+    fail_and_wait(spout, 115)
+    assert spout.errors == []
+    fail_and_wait(spout, 10)
+    assert "1 message(s) that keep failing" in spout.errors[0]
+    healthy = SpoutHarness(Endless(max_pending=3))
+    for _ in range(30):
+        healthy.next()
+        healthy.advance(10)
+        healthy.ack(*healthy.pending[:2])
+    assert healthy.errors == []
+
+
+def letters(*further):
+    return {"outputs": ["x", Stream(["x", *further], "dead")], "dead_letter_stream": "dead", "max_fails": 0}
+
+
+def test_a_dead_letter_has_the_further_fields_that_its_stream_declares():
+    spout = with_one_message(**letters("reason", "message_id", "attempts"))
+    spout.advance(30)
+    assert spout.values("dead") == [["value", "timed out", "id", 1]]
+
+
+def test_a_further_field_that_is_unknown_is_named_and_the_values_are_reported():
+    spout = with_one_message(**letters("raeson"))
+    spout.fail(*spout.pending)
+    assert "'raeson' is not one of message_id, attempts, reason" in spout.errors[0]
+    assert "['value']" in spout.errors[0] and not spout.component.unacked_tuples
+
+
+def test_the_report_of_a_huge_message_is_short():
+    spout = SpoutHarness(Quiet(max_fails=0))
+    spout.component.emit(["x" * 20_000_000])
+    spout.fail(*spout.pending)
+    assert len(spout.errors[0]) < 11_000 and "19990004 characters left out" in spout.errors[0]
+
+
+def test_a_row_that_cannot_be_emitted_is_given_up_like_any_other():
+    heard, rows = [], [[1], [range(3)], [2]]
+    members = {**letters("reason"), "source": lambda self: rows, "on_give_up": heard.append}
+    spout = SpoutHarness(type("It", (SourceSpout,), members)(), reraise=False)
+    spout.drain()
+    ((value, reason),) = spout.values("dead")
+    assert spout.values() == [[1], [2]] and value == "range(0, 3)" and "Field 'x' holds" in reason
+    assert [message.values for message in heard] == [[range(3)]] and spout.component.finished
+
+
+@pytest.mark.parametrize("by_emit", [False, True])
+def test_a_finally_in_the_source_runs_before_close(by_emit):
+    events = []
+
+    class Tidy(SourceSpout):
+        outputs = ["x"]
+
+        def source(self):
+            try:
+                while by_emit:
+                    self.emit([0])
+                while True:
+                    yield [0]
+            finally:
+                events.append("finally")
+
+        def close(self):
+            events.append("close")
+
+    with SpoutHarness(Tidy()) as spout:
+        spout.next()
+    assert events == ["finally", "close"] and spout.errors == []

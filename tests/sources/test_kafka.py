@@ -69,7 +69,7 @@ def test_every_record_that_cannot_be_decoded_is_reported_and_then_passed(kafka):
     with start(kafka, topic, reraise=False) as spout:
         spout.ack(*first(spout, 1))
         reports = spout.errors + [text for level, text in spout.logs if level == "error"]
-        offsets = re.findall(r"cannot decode .*value=b'\\xff'.*offset=(\d+)", "\n".join(reports))
+        offsets = re.findall(r"Gave up on message .*, (\d+)\) .*cannot decode.*b'\\xff'", "\n".join(reports))
         assert sorted(map(int, offsets)) == list(range(20))
     wait_for_offsets(kafka, topic, [21])
 
@@ -94,11 +94,10 @@ def test_an_offset_waits_for_its_dead_letter(kafka):
         wait_for_offsets(kafka, topic, [1])
 
 
-def test_large_records_are_not_read_far_ahead_of_what_is_in_flight(kafka, monkeypatch):
-    monkeypatch.setattr("pyshell.components.reliable.READ_AHEAD_BYTES", 5000)
+def test_large_records_are_not_read_far_ahead_of_what_is_in_flight(kafka):
     topic = kafka.topic()
     kafka.publish(topic, ["x" * 1000] * 100)
-    with start(kafka, topic) as spout:
+    with start(kafka, topic, max_pending_bytes=5000) as spout:
         wait_until(lambda: len(spout.component.unacked_tuples) >= 5, 60, "the first records")
         time.sleep(0.5)
         assert len(spout.component.unacked_tuples) == 5

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pyshell import BatchingBolt, Bolt, Spout, Topology, WindowedBolt
+from pyshell import AsyncBolt, BatchingBolt, Bolt, Spout, Topology, WindowedBolt
 from tests.support.local import run_local
 
 
@@ -30,8 +30,9 @@ def with_settings(base, **settings):
             {},
             330,
         ),
+        ([with_settings(AsyncBolt, concurrency=50)], {}, 150),
         ([with_settings(WindowedBolt, window_seconds=5)], {}, 2**31 - 1),
-        ([with_settings(WindowedBolt, window_seconds=5)], {"pyshell.min.pending": 7}, 7),
+        ([with_settings(WindowedBolt, window_seconds=5)], {"pyshell.start.pending": 7}, 7),
     ],
 )
 def test_a_topology_asks_its_spouts_for_what_all_its_holding_tasks_need(bolts, config, floor):
@@ -39,4 +40,4 @@ def test_a_topology_asks_its_spouts_for_what_all_its_holding_tasks_need(bolts, c
     spout = topology.spout("spout", with_settings(Spout))
     for number, bolt in enumerate(bolts):
         topology.bolt(f"bolt{number}", bolt, inputs=spout.shuffle(), parallelism=3)
-    assert topology.storm_config().get("pyshell.min.pending") == floor
+    assert topology.storm_config().get("pyshell.start.pending") == floor

@@ -131,7 +131,7 @@ class Spout:
         model = self.model
         if acked:
             model.acks.append(model.now)
-            self.limit.on_ack(copy.sent, model.now, len(self.in_flight))
+            self.limit.on_acks([copy.sent], model.now, len(self.in_flight))
         else:
             self.limit.on_fail(copy.sent, model.now, len(self.in_flight))
             self.backing_off += 1

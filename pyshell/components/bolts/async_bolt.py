@@ -13,6 +13,9 @@ class AsyncBolt(Bolt):
     concurrency = 100
     timeout: float | None = None
 
+    def _inputs_needed(self) -> float:
+        return self.concurrency if isinstance(self.concurrency, int) else 0
+
     def _make_policy(self, loop: BoltLoop) -> BoltPolicy:
         # Keeps asyncio off other components' start-up.
         from pyshell.components.bolts.event_loop import Concurrently

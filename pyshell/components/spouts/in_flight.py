@@ -14,6 +14,7 @@ apart, so the limit changes once per round, and learns from what the change did:
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 # Parts of the message timeout.
 _NEGLIGIBLE = 0.01
@@ -81,17 +82,19 @@ class InFlightLimit:
         self._rounds_since_growth = math.inf
         self._backlog_until = self._distrust_until = -math.inf
 
-    def on_ack(self, sent: float, now: float, in_flight: int) -> None:
-        """A message that was sent at `sent` is acked, which leaves `in_flight` others."""
+    def on_acks(self, sent: Sequence[float], now: float, in_flight: int) -> None:
+        """Messages that were sent at these times are acked, which leaves `in_flight` others."""
         current = self._round or self._begin(sent, now, in_flight)
         if current is None:
             return
-        current.all_acks += 1
-        if sent > current.sent_by:
+        current.all_acks += len(sent)
+        sent_by = current.sent_by
+        followed = [at for at in sent if at <= sent_by][: current.left]
+        if not followed:
             return
-        current.left -= 1
-        current.acked += 1
-        current.total_latency += now - sent
+        current.left -= len(followed)
+        current.acked += len(followed)
+        current.total_latency += now * len(followed) - sum(followed)
         current.last_ack = now
         if not current.left or (
             now - current.start > self._timeout * _NEGLIGIBLE
@@ -100,8 +103,8 @@ class InFlightLimit:
             self._end(current, now, in_flight)
 
     def on_fail(self, sent: float, now: float, in_flight: int) -> None:
-        """As `on_ack`, for a message that failed or timed out."""
-        current = self._round or self._begin(sent, now, in_flight)
+        """As `on_acks`, for one message that failed or timed out."""
+        current = self._round or self._begin([sent], now, in_flight)
         if current is None:
             return
         current.all_timeouts += now - sent >= self._timeout
@@ -110,10 +113,10 @@ class InFlightLimit:
             if current.left <= current.stragglers:
                 self._end(current, now, in_flight)
 
-    def _begin(self, sent: float, now: float, in_flight: int) -> Round | None:
+    def _begin(self, sent: Sequence[float], now: float, in_flight: int) -> Round | None:
         """Begins a round once the spout has sent again, so that it measures the new limit."""
-        if in_flight >= self._last_in_flight:
-            self._round = Round(in_flight + 1, max(sent, self._last_settled), now)
+        if in_flight + len(sent) > self._last_in_flight:
+            self._round = Round(in_flight + len(sent), max(min(sent), self._last_settled), now)
         self._last_settled, self._last_in_flight = now, in_flight
         return self._round
 

@@ -25,8 +25,8 @@ class SpoutPolicy(Policy):
         super().__init__(loop)
         self.spout: Any = loop.component
 
-    def emit(self, route: Route, encoded: Encoded, tup_id: Any, need_task_ids: bool) -> list[int] | None:
-        return self.loop.send(route, encoded, tup_id, need_task_ids)
+    def emit(self, route: Route, values: Sequence[Any], tup_id: Any, need_task_ids: bool) -> list[int] | None:
+        return self.loop.send(route, route.encode(values), tup_id, need_task_ids)
 
     def on_next(self) -> None:
         self.loop.call(self.spout.next_tuple)
@@ -88,8 +88,9 @@ class SpoutLoop(Loop):
     def _on_acks(self, serials: Iterable[int]) -> None:
         pop = self.in_flight.pop
         tokens = [token for serial in serials if (token := pop(serial, None)) is not None]
-        self.acked += len(tokens)
-        self.policy.on_acks(tokens)
+        if tokens:
+            self.acked += len(tokens)
+            self.policy.on_acks(tokens)
 
     def emit(
         self,
@@ -99,8 +100,7 @@ class SpoutLoop(Loop):
         direct_task: int | None,
         need_task_ids: bool,
     ) -> list[int] | None:
-        route = self.routes[stream, direct_task]
-        return self.policy.emit(route, route.encode(values), tup_id, need_task_ids)
+        return self.policy.emit(self.routes[stream, direct_task], values, tup_id, need_task_ids)
 
     def send(self, route: Route, encoded: Encoded, token: object, need_task_ids: bool) -> list[int] | None:
         """Sends an emit; `token`, if there is one, comes back in the policy's `on_acks` or `on_fail`."""

@@ -10,31 +10,47 @@ from pyshell.protocol.wire import Encoded
 
 
 class Message:
-    """What a reliable spout emitted. `attempts` counts its sends; `timed_out` describes its last fail."""
+    """What a reliable spout emitted.
+
+    Attributes:
+        id: The `tup_id` of the emit, or else a serial number.
+        attempts: How often it was sent.
+        timed_out: Whether its last fail came so late that it was probably a timeout.
+        reason: Why it last failed, in words: "failed", "timed out", or what is wrong with its data.
+    """
 
     __slots__ = (
         "_born",
         "_clock",
         "_encoded",
-        "_place",
+        "_origin",
         "_route",
         "_sent",
+        "_size",
         "_stands_for",
+        "_ticket",
         "attempts",
         "id",
+        "reason",
         "timed_out",
     )
 
-    def __init__(self, message_id: Any, route: Route, encoded: Encoded, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, message_id: Any, route: Route, encoded: Encoded, clock: Callable[[], float], origin: Any = None
+    ) -> None:
         self.id = message_id
         self.attempts = 0
         self.timed_out = False
+        self.reason = ""
         self._route = route
         # A snapshot: compact, and out of the user's reach.
         self._encoded = encoded
+        self._size = len(encoded)
         self._clock = clock
         self._born = self._sent = clock()
-        self._place = 0
+        # Where a broker's message came from.
+        self._origin = origin
+        self._ticket: Any = None
         # For a dead letter, the message that was given up.
         self._stands_for: Message | None = None
 
@@ -54,3 +70,21 @@ class Message:
 
     def __repr__(self) -> str:
         return f"Message({self.id!r}, {self.values!r}, stream={self.stream!r}, attempts={self.attempts})"
+
+
+class UnfitMessage(Message):
+    """Has values that cannot be emitted, so it is cached only to be given up."""
+
+    __slots__ = ("_values",)
+
+    _values: list[Any]
+
+    @property
+    def values(self) -> list[Any]:
+        return list(self._values)
+
+
+def excerpt(value: object, most: int) -> str:
+    """The start of a value's repr, for a report."""
+    text = repr(value)
+    return text if len(text) <= most else f"{text[:most]} [{len(text) - most} characters left out]"

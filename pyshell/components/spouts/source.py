@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
+from pyshell.components.spouts.cache import RetryCache
 from pyshell.components.spouts.loop import SpoutLoop
-from pyshell.components.spouts.reliable import ReliableSpout, RetryCache
+from pyshell.components.spouts.reliable import ReliableSpout
 from pyshell.errors import UsageError
+from pyshell.runtime.session import Shutdown
+
+# Less than a process's grace period, so that `close()` runs even when the source is blocked.
+UNWIND_SECONDS = 1.5
 
 
 class SourceSpout(ReliableSpout):
     def source(self) -> Iterable[Sequence[Any]]:
         """Yields each message's values. Runs on a thread of its own, so it may block.
 
-        For an id or a named stream, call `self.emit` here in place of `yield`.
+        For an id or a named stream, call `self.emit` here in place of `yield`. When the spout stops, the
+        next `yield` or emit ends the generator, so a `finally` in it runs.
         """
         raise NotImplementedError(f"{type(self).__name__} must define source(self).")
 
@@ -49,25 +55,49 @@ class GeneratorReader(RetryCache):
         super().start()
         self.reader.start()
 
-    def must_wait(self) -> bool:
-        return not self.has_room() if threading.get_ident() == self.reader.ident else super().must_wait()
+    def stop(self) -> None:
+        """Lets the source unwind first, since its `finally` may need what `close` closes."""
+        self._room.set()
+        self.reader.join(UNWIND_SECONDS)
+        super().stop()
+
+    def wait_for_room(self) -> None:
+        if threading.get_ident() != self.reader.ident:
+            super().wait_for_room()
+            return
+        closing = self.session.closing.is_set
+        if not self.has_room():
+            self.wait_until(lambda: self.has_room() or closing())
+        if closing():
+            raise Shutdown
 
     def _read_source(self) -> None:
-        emit = self.spout.emit
         try:
-            for values in self.spout.source() or ():
-                try:
-                    emit(values)
-                except UsageError as error:  # One bad row must not end the source.
-                    if self.loop.is_fatal(error):
-                        raise
-                    text = (
-                        f"{type(self.spout).__name__}.source yielded {values!r}, which is left out. {error}"
-                    )
-                    self.session.reporter.error(text, only_record=True)
+            rows = iter(self.spout.source() or ())
+            try:
+                self._emit_all(rows)
+            finally:
+                if isinstance(rows, Generator):
+                    rows.close()
             self._ended = True
         except BaseException as error:
-            self._failed_at, self._failure = self._clock(), error
+            if not self.session.closing.is_set():
+                self._failed_at, self._failure = self._clock(), error
+            elif isinstance(error, Exception):
+                self.loop.report(error)
+
+    def _emit_all(self, rows: Iterable[Sequence[Any]]) -> None:
+        emit = self.spout.emit
+        for values in rows:
+            try:
+                emit(values)
+            except UsageError as error:  # One bad row must not end the source.
+                if self.loop.is_fatal(error):
+                    raise
+                route = self.loop.routes[None, None]
+                row = list(values) if isinstance(values, list | tuple) else [values]
+                reason = f"source yielded a row that cannot be emitted. {error}"
+                self.waiting.append(self.admit_unfit(next(self._numbers), route, row, reason))
 
     def on_next(self) -> None:
         failure = self._failure
