@@ -13,6 +13,7 @@ from pyshell.cli.options import (
     topology_arguments,
 )
 from pyshell.cli.submission import Submission, built_release, load_aside, submission_options
+from pyshell.deploy.heap_limit import with_heap_limit
 from pyshell.deploy.jar import BuildOptions
 from pyshell.deploy.release import Release
 from pyshell.errors import UsageError
@@ -33,7 +34,9 @@ def flux(
     """Export a topology as Flux YAML, for Storm's own client to submit with the jar."""
     topology = load_aside(file, args, options)
     release = submission.applied_to(Release.of(topology, options.interpreter, options.stock_hosts), None)
-    flux = to_flux(topology, release.name, release.config, options.interpreter, options.stock_hosts)
+    flux = to_flux(
+        topology, release.name, with_heap_limit(release, {}).config, options.interpreter, options.stock_hosts
+    )
     _write(flux, output, file)
 
 

@@ -22,6 +22,7 @@ from pyshell.cli.settings import config_options, secret_option
 from pyshell.cli.submission import built_release, checked_release
 from pyshell.cli.terminal import console, plain, warn
 from pyshell.deploy.credentials import exposed_secrets, with_secrets
+from pyshell.deploy.heap_limit import with_heap_limit
 from pyshell.deploy.jar import BuildOptions
 from pyshell.deploy.local import Counts, run_locally
 from pyshell.deploy.state import with_local_store
@@ -62,7 +63,8 @@ def run(
             f"{file} holds the settings of the cluster that it was saved from: run the jar that you built."
         )
     release = built or checked_release(load_project(file, args, options.project), options)
-    release = with_secrets(with_local_store(release.configured(overrides), secrets), secrets)
+    release = with_heap_limit(release.configured(overrides), {})
+    release = with_secrets(with_local_store(release, secrets), secrets)
     warn(*exposed_secrets(release))
     options = replace(options, local=True)
     display = Display()

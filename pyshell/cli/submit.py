@@ -22,6 +22,7 @@ from pyshell.cli.submission import Submission, built_release, checked_release, l
 from pyshell.cli.terminal import busy, console, plain, print_parts
 from pyshell.deploy.connection import Gone, NimbusError, NimbusFailed, Refused
 from pyshell.deploy.credentials import NAMES_KEY, read_secrets, submit_options
+from pyshell.deploy.heap_limit import with_heap_limit
 from pyshell.deploy.jar import BuildOptions, build_jar
 from pyshell.deploy.nimbus import POLL_SECONDS, Nimbus, Summary
 from pyshell.deploy.release import Release
@@ -100,6 +101,7 @@ def submit(
     with Nimbus(seeds) as nimbus:  # Before the build, so that a wrong address or name costs no time.
         if not replace:
             refuse_taken_name(nimbus, release.name)
+        release = with_heap_limit(release, nimbus.cluster_config())
 
     with ExitStack() as stack:
         jar = file
@@ -155,7 +157,7 @@ class Steps:
                 time.sleep(POLL_SECONDS)
         remedy = f"The old {name!r} may be killed with no successor: see `pyshell list`, and submit again."
         if old:
-            remedy = f"To bring the old {name!r} back, run:\n  {_restoring_command(old)}"
+            remedy = f"To bring the old {name!r} back, {_how_to_restore(old)}"
             click.echo(plain(remedy), err=True)  # Now, since nothing can be said after a `kill -9`.
         started = None
         with _ending_with(remedy):
@@ -221,16 +223,18 @@ def _ending_with(remedy: str) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _restoring_command(old: Launch) -> str:
-    """With this command's own way to the cluster, and its own variable for each secret."""
+def _how_to_restore(old: Launch) -> str:
+    """One command, with this command's own way to the cluster, and its own variable for each secret."""
     given = click.get_current_context().params
     words = ["pyshell", "submit", str(old.jar), "--replace", "--no-rollback"]
     words += [] if old.active else ["--inactive"]
     words += [] if given["drain"] is None else ["--drain", str(given["drain"])]
     sources = {each.partition("=")[0]: each for each in (*given["secrets"], *given["rollback_secrets"])}
-    words += [word for name in old.secrets for word in ("--secret", sources[name])]
+    words += [word for name in old.secrets for word in ("--secret", sources.get(name, name))]
     words += [word for seeds in given["nimbus"] for word in ("--nimbus", seeds)]
     words += ["--tls"] if given["tls"] else []
     for key in ("ca", "cert", "key"):
         words += [f"--tls-{key}", str(given[f"tls_{key}"].absolute())] if given[f"tls_{key}"] else []
-    return shlex.join(words)
+    # Such as the password that was taken out of the state store's URL.
+    exports = "".join(f"export {name} and " for name in old.secrets if name not in sources)
+    return f"{exports}run:\n  {shlex.join(words)}"

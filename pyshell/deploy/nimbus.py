@@ -155,7 +155,7 @@ class Nimbus:
 
     def tasks(self, name: str) -> list[Task]:
         """Where each task runs. A relative path to a log starts from Storm's folder on that host."""
-        topology, cluster = self.topology(name), json.loads(self._call("getNimbusConf"))
+        topology, cluster = self.topology(name), self.cluster_config()
         logs = PurePosixPath(cluster.get("storm.log.dir") or "logs")
         logs = logs / (cluster.get("storm.workers.artifacts.dir") or "workers-artifacts") / topology.id
         tasks = [
@@ -179,9 +179,12 @@ class Nimbus:
     def config(self, topology: Summary) -> dict[str, Any]:
         return dict(json.loads(self._call("getTopologyConf", topology.id)))
 
+    def cluster_config(self) -> dict[str, Any]:
+        return dict(json.loads(self._call("getNimbusConf")))
+
     def message_timeout(self, topology: Summary) -> int:
         key = "topology.message.timeout.secs"
-        return int(self.config(topology).get(key) or json.loads(self._call("getNimbusConf"))[key])
+        return int(self.config(topology).get(key) or self.cluster_config()[key])
 
     def download(self, topology: Summary) -> Iterator[bytes]:
         """The topology's jar, in chunks."""

@@ -11,9 +11,11 @@ from click.testing import CliRunner
 from pyshell import Spout, Topology, UsageError
 from pyshell.cli import main
 from pyshell.deploy.credentials import exposed_secrets, read_secrets, with_secrets
+from pyshell.deploy.heap_limit import with_heap_limit
 from pyshell.deploy.release import ENTRY, Release
 from tests.support.projects import TOPOLOGY, pyshell, write_files
 
+HEAP = "topology.worker.max.heap.size.mb"
 EXPECTED = {"topology.workers": 2, "model.name": "é", "topology.environment": {"A": "b"}, "a.b": {"c": [1.5]}}
 
 
@@ -153,3 +155,11 @@ def test_a_jar_gives_back_the_release_that_went_in(tmp_path):
     packed = replace(release({"a": [1, "é"]}), concurrency={"b": 3})
     jar_of(tmp_path, {ENTRY: packed.to_json()})
     assert Release.in_jar(tmp_path / "app.jar") == packed
+
+
+@pytest.mark.parametrize(
+    ("tasks", "cluster", "limit"),
+    [(5, {}, None), (8, {}, 1152), (8, {HEAP: 2048}, None), (1, {HEAP: 200}, 256)],
+)
+def test_pythons_memory_raises_the_heap_limit_only_where_nimbus_would_refuse_it(tasks, cluster, limit):
+    assert with_heap_limit(release(own={"topology.tasks": tasks}), cluster).config.get(HEAP) == limit
