@@ -30,6 +30,7 @@ from pyshell.protocol.handshake import Context
 from pyshell.protocol.registry import register
 from pyshell.protocol.tuples import Tuple
 from pyshell.runtime.pipes import take_over_if_greeted as _take_over_if_greeted
+from pyshell.runtime.reporter import StormHandler
 from pyshell.state import StatefulBolt, read_state
 from pyshell.topology import JavaComponent, JavaLong, ShellComponent, Topology
 
@@ -61,6 +62,7 @@ __all__ = [
     "Spout",
     "StatefulBolt",
     "StoreError",
+    "StormHandler",
     "StormWentAwayError",
     "Stream",
     "TicklessBatchingBolt",

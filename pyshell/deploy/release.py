@@ -15,7 +15,7 @@ from thriftpy2.thrift import TException
 from thriftpy2.utils import deserialize
 
 from pyshell.components import AsyncBolt, Bolt, Spout
-from pyshell.deploy.structs import components, language, storm_topology, to_bytes, wire
+from pyshell.deploy.structs import components, has_our_host, language, storm_topology, to_bytes, wire
 from pyshell.errors import UsageError
 from pyshell.topology import JavaComponent, ShellComponent, Topology
 from pyshell.topology.config import checked_config
@@ -99,7 +99,9 @@ class Release:
             if not self.saved and language(component) != "java":
                 own, wiring = json.loads(component.wiring.config), component.wiring
                 python = language(component) == "python"
-                wiring.config = json.dumps(hosted_config(own, wiring.parallelism, python, config))
+                wiring.config = json.dumps(
+                    hosted_config(own, wiring.parallelism, python, config, has_our_host(component))
+                )
         return replace(self, config=config, structure=structure)
 
     def outline(self) -> Topology:

@@ -9,7 +9,7 @@ from thriftpy2.utils import serialize
 
 from pyshell.topology.foreign import JavaArgument, JavaLong, JavaObject, ShellComponent
 from pyshell.topology.graph import Input, Node, Topology
-from pyshell.topology.hosting import HOST_CLASSES, LAUNCHER, host_argument
+from pyshell.topology.hosting import HOST_CLASSES, LAUNCHER, host_argument, hosted_inputs
 
 wire: Any = thriftpy2.load(str(Path(__file__).with_name("nimbus.thrift")), module_name="nimbus_thrift")
 
@@ -22,7 +22,10 @@ def storm_topology(topology: Topology, python: str = "python3", stock_hosts: boo
     components: dict[str, dict[str, Any]] = {"spout": {}, "bolt": {}}
     for name, node in topology.nodes.items():
         wiring = wire.Wiring(
-            inputs={wire.Source(each.source.name, each.stream): _grouping(each) for each in node.inputs},
+            inputs={
+                wire.Source(each.source.name, each.stream): _grouping(each)
+                for each in hosted_inputs(node, stock_hosts)
+            },
             streams={key: wire.Stream(list(each.fields), each.direct) for key, each in node.streams.items()},
             parallelism=node.parallelism,
             config=json.dumps(node.config),

@@ -46,6 +46,7 @@ class Handshake:
             raise unexpected(shown, "a handshake with pidDir, conf and context") from None
         # Only our own hosts announce any.
         self.features = frozenset(frame.get("pyshell", ()))
+        self.streams: list[dict[str, Any]] = frame.get("streams", [])
 
     def number(self, key: str, default: float) -> float:
         value = self.conf.get(key)

@@ -29,7 +29,10 @@ def canonical(value: Any) -> bytes:
 
 def key_hash(values: Sequence[Any]) -> int:
     """The hash, from 0 to 2**32, of the grouped fields' values. KeyHash.java gives the same."""
-    return _hash(_opened(pack(list(values))))
+    code = _hash(_opened(pack(list(values))))
+    # Keys such as 1.5 and 2.5, or whole minutes, differ only in their high bits.
+    code = (code ^ code >> 16) * 0x45D9F3B % 2**32
+    return code ^ code >> 16
 
 
 def task_index(values: Sequence[Any], task_count: int) -> int:

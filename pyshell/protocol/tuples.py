@@ -29,6 +29,20 @@ class Tuple(_TupleParts):
 
     __slots__ = ()
 
+    @property
+    def number(self) -> int | None:
+        """Below a stateful bolt: the same on every replay, and higher for a key's later emits. Else None."""
+        return None
+
+    def get(self, field: str, default: Any = None) -> Any:
+        """The value of a field, or `default` if the stream has no field of that name."""
+        position = getattr(self.values, "_positions", {}).get(field)
+        return default if position is None else self.values[position]
+
+    def as_dict(self) -> dict[str, Any]:
+        """The values by field name. Write `"word" in tup.as_dict()`: `in` on the Tuple looks at its parts."""
+        return dict(zip(getattr(self.values, "_positions", ()), self.values, strict=False))
+
     def __getitem__(self, key: Any) -> Any:
         values = self.values
         try:

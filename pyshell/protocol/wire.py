@@ -3,6 +3,7 @@
 From the host come tuples whose first item says what they are:
 
     ("inputs", component, stream, task, ids, rows)     a run of a bolt's inputs from one sender
+    ("unreadable", component, id, error)               an input with a value that cannot be rebuilt here
     ("ack", serials), ("fail", serials)                how a spout's messages ended
     ("next", most)                                     a spout's turn, for up to `most` emits
     ("activate",), ("deactivate",)

@@ -25,12 +25,13 @@ class Backlog:
         self._files: deque[IO[bytes]] = deque()
         self._newest: list[Incoming] = []
         self._bytes = 0
+        self.spills = True
 
     def __bool__(self) -> bool:
         return bool(self._newest or self._files)
 
     def add(self, messages: list[Incoming], size: int) -> None:
-        if self._newest and self._bytes > BACKLOG_BYTES_IN_MEMORY:
+        if self.spills and self._newest and self._bytes > BACKLOG_BYTES_IN_MEMORY:
             from tempfile import TemporaryFile  # Slow to import and seldom needed.
 
             file = TemporaryFile()  # noqa: SIM115
@@ -54,13 +55,17 @@ class Inbox:
     def __init__(self, read: Callable[[float | None], bytes | None], wire: Wire) -> None:
         """`read(timeout)` gives bytes, None when the time is up, or no bytes at the end of input."""
         self._read = read
-        self.wire = wire
+        self._wire = wire
         self._backlog = Backlog()
         self._replies: deque[list[list[int]]] = deque()
         self._reading = False
         # The threads that wait for task ids.
         self.awaited_by: set[int] = set()
         self._changed = threading.Condition()
+
+    def switch_to(self, wire: Wire) -> None:
+        """For our hosts' own wire. They bound what they send, and its values would not fit `marshal`."""
+        self._wire, self._backlog.spills = wire, False
 
     def receive(self, timeout: float | None = None) -> list[Incoming]:
         """The next messages; none if the time ran out or a frame is still incomplete."""
@@ -105,10 +110,10 @@ class Inbox:
             self._reading = False
             self._changed.notify_all()
         if data:
-            messages = self.wire.feed(data)
+            messages = self._wire.feed(data)
             self._backlog.add(self._without_replies(messages) if self._replies else messages, len(data))
         elif data is not None:
-            self.wire.finish()
+            self._wire.finish()
             raise StormWentAwayError("Storm closed this component's input.")
 
     def _without_replies(self, messages: list[Incoming]) -> list[Incoming]:

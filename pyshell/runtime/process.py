@@ -17,6 +17,7 @@ from typing import Any, NoReturn, Protocol
 from ujson import dumps
 
 from pyshell.errors import ProtocolError, StormWentAwayError
+from pyshell.protocol.agreement import packed_wire
 from pyshell.protocol.handshake import Handshake
 from pyshell.protocol.json_wire import JsonWire
 from pyshell.protocol.wire import command, shorten
@@ -51,13 +52,19 @@ def serve(load: Callable[[str], Servable], launched: bool = False) -> NoReturn:
     inbox, outbox = Inbox(pipes.read, wire), Outbox(pipes.write, wire)
     try:
         handshake = Handshake(inbox.receive_one()[-1])
+        packed, warning = packed_wire(handshake)
         with open(os.path.join(handshake.pid_dir, str(os.getpid())), "w"):
-            outbox.send(dumps({"pid": os.getpid()}).encode())
+            outbox.send(dumps({"pid": os.getpid(), **({"wire": "packed"} if packed else {})}).encode())
         outbox.flush()
     except (ProtocolError, StormWentAwayError, OSError) as error:
         sys.exit(f"pyshell: no handshake. {error}")
+    if packed:
+        inbox.switch_to(packed)
+        outbox.wire = packed
     epoch = time.time() - time.monotonic()
     session = Session(handshake, inbox, outbox, time.monotonic, epoch=epoch, launched=launched)
+    if warning:
+        session.reporter.warn_once(warning)
     sys.exit(Process(pipes, session).run(load))
 
 
@@ -94,6 +101,7 @@ class Process:
                 self._leave_forked_child(error)
             if not isinstance(error, Shutdown | StormWentAwayError):
                 status = 1
+                session.reporter.to_logging("The component's process ends.", error)
                 self._report_crash(str(error) if isinstance(error, ProtocolError) else describe(error))
         return self._shut_down() or status
 
@@ -168,6 +176,7 @@ class Process:
             pass
         except Exception as error:
             status = 1
+            session.reporter.to_logging("close() failed.", error)
             self._report_crash(describe(error))
         self._ending.end_pools()
         self._ending.end_children()

@@ -15,6 +15,9 @@ from pyshell.runtime.outbox import Outbox
 REPORTS_PER_PERIOD = 5
 PERIOD = 10.0
 
+_ERRORS = logging.getLogger("pyshell.errors")
+_ERRORS.addHandler(logging.NullHandler())
+
 
 class Throttle:
     """Lets a few reports through in each period, and counts the rest."""
@@ -66,12 +69,17 @@ class Reporter:
 
     def error(self, text: str, cause: BaseException | None = None, *, only_record: bool = False) -> None:
         """Reports to Storm's errors, unless there is a flood. The only record of some data is logged then."""
+        self.to_logging(text, cause)
         if self._throttles["errors"].allows():
             text = text if cause is None else f"{text}\n{describe(cause)}"
             self.mirror("error", text=text)
             self._send(command("error", msg=shorten(text)))
         elif only_record:
             self.log(text, "error")
+
+    def to_logging(self, text: str, cause: BaseException | None) -> None:
+        """For error trackers and log files. Storm hears of it another way, so our own handler skips it."""
+        _ERRORS.error("%s", shorten(text), exc_info=cause)
 
     def summarise(self) -> None:
         """Says how much the throttles held back. Never waits."""
@@ -96,6 +104,8 @@ class StormHandler(logging.Handler):
         self._reporter = reporter
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.name == _ERRORS.name:
+            return
         level = ("trace", "debug", "info", "warn", "error")[max(0, min(record.levelno // 10, 4))]
         try:
             self._reporter.log(self.format(record), level)

@@ -44,6 +44,8 @@ class Session:
         # For the watchdog: a session that is busy and makes no progress has stalled.
         self.busy = True
         self.progress = 0
+        # For how many seconds handlers on another thread have been stuck. The watchdog calls it.
+        self.stuck_elsewhere: Callable[[], float] = lambda: 0.0
         # Other threads wait on this, and end when it is set.
         self.closing = threading.Event()
         self._interrupted = self._closing_begun = False

@@ -31,18 +31,21 @@ class Watchdog:
         self._stall_limit = session.handshake.number(STALL_LIMIT_KEY, DEFAULT_STALL_LIMIT)
         self._heartbeat_timeout = session.handshake.heartbeat_timeout
         self._progress = self._writes = -1
-        self._progress_at = self._written_at = session.clock()
+        self._checked_at = self._written_at = session.clock()
+        self._stuck_for = 0.0
 
     def check(self) -> None:
         session, outbox, now = self._session, self._session.outbox, self._session.clock()
         faulthandler.dump_traceback_later(0.8 * self._heartbeat_timeout, file=self._dump_to)
-        held_up_by_host = outbox.writing and outbox.writes == self._writes
-        awaits_task_ids = session.loop_thread in session.inbox.awaited_by
-        if not session.busy or session.progress != self._progress or held_up_by_host or awaits_task_ids:
-            self._progress, self._progress_at = session.progress, now
-        if not session.busy or outbox.writes != self._writes or held_up_by_host:
+        if not session.busy or session.progress != self._progress:
+            self._progress, self._stuck_for = session.progress, 0.0
+        elif not (outbox.writing or session.loop_thread in session.inbox.awaited_by):
+            # Time under backpressure is not the handler's.
+            self._stuck_for += now - self._checked_at
+        self._checked_at = now
+        if not session.busy or outbox.writes != self._writes or outbox.writing:
             self._writes, self._written_at = outbox.writes, now
-        if now - self._progress_at > self._stall_limit:
+        if max(self._stuck_for, 0.0 if outbox.writing else session.stuck_elsewhere()) > self._stall_limit:
             self._on_stall(
                 f"A handler has not returned for {self._stall_limit:g} s ({STALL_LIMIT_KEY}).\n{all_stacks()}"
             )

@@ -8,16 +8,13 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from ujson import loads
-
 from pyshell.components import Bolt, Stream, declared_streams
 from pyshell.errors import UsageError
 from pyshell.protocol.handshake import Handshake
-from pyshell.protocol.json_values import encode_json
 from pyshell.protocol.tuples import HEARTBEAT_STREAM, TICK_STREAM, Tuple, named_values
-from pyshell.protocol.values import checked_encoder
 from pyshell.testing.harness import Harness, make_handshake
-from pyshell.testing.host import Emit, Frame, Host, WorkerHalted
+from pyshell.testing.host import Emit, Host, WorkerHalted
+from pyshell.testing.wires import Frame
 from pyshell.topology.config import TICK
 
 BoltT = TypeVar("BoltT", bound=Bolt)
@@ -37,6 +34,7 @@ class BoltHarness(Harness[BoltT]):
         name: str = "bolt",
         config: Mapping[str, Any] | None = None,
         subscribers: Mapping[str, int] | None = None,
+        java_subscribers: Mapping[str, int] | None = None,
         task: tuple[int, int] = (0, 1),
         reraise: bool = True,
         stock_hosts: bool = False,
@@ -48,7 +46,9 @@ class BoltHarness(Harness[BoltT]):
         named = inputs if isinstance(inputs, Mapping) else {"upstream": inputs} if inputs else {}
         sources = {source: declared_streams(SimpleNamespace(outputs=each)) for source, each in named.items()}
         self._bolt_host = BoltHost(
-            make_handshake(bolt, Bolt, name, config, sources, subscribers, task, stock_hosts)
+            make_handshake(
+                bolt, Bolt, name, config, sources, subscribers, task, stock_hosts, java_subscribers
+            )
         )
         super().__init__(bolt, self._bolt_host, reraise)
 
@@ -68,7 +68,7 @@ class BoltHarness(Harness[BoltT]):
             raise UsageError(
                 f"feed takes a list with a value for each of {list(fields)}, not {values!r:.200}."
             )
-        row = named_values(fields, loads(checked_encoder(encode_json, fields)(values)))
+        row = named_values(fields, self._pipe.end.as_delivered(values, fields))
         tup = self._bolt_host.open_input(source, stream, context.tasks(source)[0], row)
         self._send(as_frame(tup))
         return tup

@@ -14,6 +14,7 @@ from ujson import dumps, loads
 
 from pyshell.components import Component, Stream, declared_streams
 from pyshell.errors import UsageError
+from pyshell.protocol.agreement import packed_wire
 from pyshell.protocol.handshake import Handshake
 from pyshell.protocol.json_wire import JsonWire
 from pyshell.runtime.inbox import Inbox
@@ -21,8 +22,9 @@ from pyshell.runtime.log_settings import apply_log_settings
 from pyshell.runtime.outbox import Outbox
 from pyshell.runtime.reporter import StormHandler
 from pyshell.runtime.session import Session
-from pyshell.testing.host import FEATURES, Emit, Frame, Host, Pipe
+from pyshell.testing.host import FEATURES, Emit, Host, Pipe
 from pyshell.testing.threads import wait_for_idle_threads
+from pyshell.testing.wires import Frame, JsonEnd, PackedEnd
 from pyshell.topology.config import checked_config, class_config, with_defaults
 
 ComponentT = TypeVar("ComponentT", bound=Component)
@@ -38,12 +40,14 @@ def make_handshake(
     subscribers: Mapping[str, int] | None,
     task: tuple[int, int],
     stock_hosts: bool,
+    java_subscribers: Mapping[str, int] | None = None,
 ) -> Handshake:
     if not isinstance(component, base):
         raise UsageError(f"{base.__name__}Harness needs an instance of a {base.__name__}, not {component!r}.")
     if not 0 <= task[0] < task[1]:
         raise UsageError(f"task must be (index, count), with the index counted from 0, not {task!r}.")
-    subscribers = {"downstream": 1} if subscribers is None else subscribers
+    java = dict(java_subscribers or {})
+    subscribers = {"downstream": 1} if subscribers is None and not java else {**(subscribers or {}), **java}
     counts = {**dict.fromkeys(sources, 1), **subscribers, name: task[1]}
     # Storm numbers the tasks in the order of their components' names.
     owners = [owner for owner in sorted(counts) for _ in range(counts[owner])]
@@ -70,7 +74,14 @@ def make_handshake(
     conf |= with_defaults(
         checked_config({**(class_config(component) or {}), **(config or {})}, "the harness")
     )
-    frame = {"pidDir": "", "conf": conf, "context": context, "pyshell": [] if stock_hosts else FEATURES}
+    frame: Frame = {
+        "pidDir": "",
+        "conf": conf,
+        "context": context,
+        "pyshell": [] if stock_hosts else FEATURES,
+    }
+    reader = f"the Java bolt {min(java)!r}" if java else None
+    frame["streams"] = [{"name": stream.name, "reader": reader, "bytes": True} for stream in streams]
     return Handshake(loads(dumps(frame)))
 
 
@@ -191,9 +202,11 @@ class Harness(Generic[ComponentT]):
 
     def _start(self, component: ComponentT) -> None:
         self.component = component
-        self._pipe = pipe = Pipe(self._host.handle)
+        packed, _ = packed_wire(self._host.handshake)
+        end = PackedEnd(self._host.handshake.streams) if packed else JsonEnd()
+        self._pipe = pipe = Pipe(self._host.handle, end)
         self._other_threads = set(threading.enumerate())
-        wire = JsonWire()
+        wire = packed or JsonWire()
         inbox, outbox = Inbox(pipe.read, wire), Outbox(pipe.write, wire)
         session = Session(
             self._host.handshake, inbox, outbox, lambda: self.now, launched=True, reraise=self._reraise

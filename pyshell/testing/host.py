@@ -8,17 +8,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ujson import dumps
-
 from pyshell.errors import StormWentAwayError
 from pyshell.protocol.handshake import Handshake
-from pyshell.protocol.json_wire import END, JsonFrames
 from pyshell.protocol.tuples import Tuple
+from pyshell.testing.wires import Frame, JsonEnd, PackedEnd
 
-FEATURES = ["stderr", "restart", "reset_timeout", "metrics"]
+FEATURES = ["stderr", "restart", "reset_timeout", "metrics", "packed"]
 LEVEL_NAMES = ("trace", "debug", "info", "warn", "error")
-
-Frame = dict[str, Any]
 
 
 class WorkerHalted(AssertionError):
@@ -39,29 +35,29 @@ class Emit:
 class Pipe:
     """Both pipes of one process. Writes are handled at once, so a read never has to wait."""
 
-    def __init__(self, handle: Callable[[Frame], list[int] | None]) -> None:
+    def __init__(self, handle: Callable[[Frame], list[int] | None], end: JsonEnd | PackedEnd) -> None:
+        self.end = end
         self.inputs: deque[Frame] = deque()
         self.halt: WorkerHalted | None = None
         self.closed = False
         self._handle = handle
         self._replies: deque[list[int]] = deque()
-        self._decoder = JsonFrames()
         self._loop_thread = threading.get_ident()
 
     def read(self, timeout: float | None) -> bytes | None:
         if self.closed or self.halt:
             return b""
         if self._replies:
-            return dumps(self._replies.popleft()).encode() + END
+            return self.end.encode(self._replies.popleft())
         # One at a time, so that an exception that reaches the test loses no other input.
         if self.inputs and threading.get_ident() == self._loop_thread:
-            return dumps(self.inputs.popleft()).encode() + END
+            return self.end.encode(self.inputs.popleft())
         return None
 
     def write(self, data: bytes) -> None:
         if self.closed:
             raise StormWentAwayError("Storm no longer reads this component's output.")
-        for frame in self._decoder.feed(data):
+        for frame in self.end.decode(data):
             if self.halt:
                 return
             try:

@@ -9,7 +9,8 @@ from pyshell.components import Message, Spout
 from pyshell.errors import UsageError
 from pyshell.protocol.handshake import Handshake
 from pyshell.testing.harness import Harness, make_handshake
-from pyshell.testing.host import Emit, Frame, Host
+from pyshell.testing.host import Emit, Host
+from pyshell.testing.wires import Frame
 
 SpoutT = TypeVar("SpoutT", bound=Spout)
 
@@ -24,11 +25,14 @@ class SpoutHarness(Harness[SpoutT]):
         name: str = "spout",
         config: Mapping[str, Any] | None = None,
         subscribers: Mapping[str, int] | None = None,
+        java_subscribers: Mapping[str, int] | None = None,
         task: tuple[int, int] = (0, 1),
         reraise: bool = True,
         stock_hosts: bool = False,
     ) -> None:
-        handshake = make_handshake(spout, Spout, name, config, {}, subscribers, task, stock_hosts)
+        handshake = make_handshake(
+            spout, Spout, name, config, {}, subscribers, task, stock_hosts, java_subscribers
+        )
         self._spout_host = SpoutHost(handshake, self._users_id)
         self._active = True
         super().__init__(spout, self._spout_host, reraise)

@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyshell.errors import UsageError
+from pyshell.protocol.agreement import WIRE_KEY
 
 TICK = "topology.tick.tuple.freq.secs"
 KRYO_REGISTER = "topology.kryo.register"
 SKIP_MISSING = "topology.skip.missing.kryo.registrations"
+BATCH_SIZES = ("topology.producer.batch.size", "topology.transfer.batch.size")
 
 DEFAULTS: dict[str, Any] = {
     # Storm sets no limit, so a fast spout buries a slow bolt.
@@ -20,6 +22,8 @@ DEFAULTS: dict[str, Any] = {
     "topology.spout.wait.progressive.level2.count": 0,
     "topology.bolt.wait.progressive.level2.count": 0,
     "topology.backpressure.wait.progressive.level2.count": 0,
+    # Whatever the cluster's own settings say.
+    **dict.fromkeys(BATCH_SIZES, 1),
     # A given Storm has only some of the classes that `hosted_config` registers.
     SKIP_MISSING: True,
 }
@@ -27,10 +31,12 @@ DEFAULTS: dict[str, Any] = {
 # The least that each may be.
 _WHOLE_NUMBERS = {
     TICK: 1,
+    "pyshell.fixed.pending": 1,
     "pyshell.max.restarts": 0,
     "pyshell.memory.mb": 0,
     "pyshell.min.pending": 1,
     "pyshell.stall.limit.secs": 1,
+    "pyshell.start.pending": 1,
     "topology.acker.executors": 0,
     "topology.max.spout.pending": 1,
     "topology.max.task.parallelism": 1,
@@ -87,6 +93,13 @@ def checked_config(config: Mapping[str, Any] | None, owner: str) -> dict[str, An
                 f"The config of {owner} sets {key!r} to {value!r}, which Storm cannot carry: "
                 "use text keys, with text, finite numbers, booleans, None, lists or dicts as values."
             )
+        if key in BATCH_SIZES and value not in (1, None):
+            raise UsageError(
+                f"Take {key} out of the config of {owner}: Storm would never send a shell bolt's "
+                "unfinished batch. pyshell batches by itself."
+            )
+        if key == WIRE_KEY and value not in ("packed", "json"):
+            raise UsageError(f"{key} of {owner} must be 'packed' or 'json', not {value!r}.")
         if key in _WHOLE_NUMBERS and value is not None:
             checked[key] = whole_number(value, f"{key} of {owner}", _WHOLE_NUMBERS[key])
     return checked

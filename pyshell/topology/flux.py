@@ -12,7 +12,7 @@ import yaml
 from pyshell.errors import UsageError
 from pyshell.topology.foreign import JavaLong, JavaObject, ShellComponent
 from pyshell.topology.graph import Input, Node, Topology
-from pyshell.topology.hosting import HOST_CLASSES, LAUNCHER, host_argument, hosted_config
+from pyshell.topology.hosting import HOST_CLASSES, LAUNCHER, host_argument, hosted_config, hosted_inputs
 
 _WRAPPERS = {
     "spout": "org.apache.storm.flux.wrappers.spouts.FluxShellSpout",
@@ -38,7 +38,7 @@ def to_flux(topology: Topology, name: str, config: Mapping[str, Any], python: st
     streams = [
         {"from": each.source.name, "to": node.name, "grouping": _grouping(each, longs)}
         for node in nodes
-        for each in node.inputs
+        for each in hosted_inputs(node, stock_hosts)
     ]
     document = {
         "name": name,

@@ -80,7 +80,7 @@ def test_a_flood_of_errors_is_throttled_but_every_input_fails():
     ("emit", "cause"),
     [
         ({"tup": [1, 2]}, "2 value"),
-        ({"tup": [float("nan")]}, "Field 'x'"),
+        ({"tup": [object()]}, "Field 'x'"),
         ({"tup": [1], "stream": "typo"}, "'typo', but declares 'default', 'chosen'"),
         ({"tup": [1], "stream": "__ack_ack"}, "__ack_ack"),
         ({"tup": [1], "stream": "chosen"}, "pass direct_task"),

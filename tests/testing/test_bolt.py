@@ -3,11 +3,13 @@ import json
 import queue
 import threading
 import time
+from decimal import Decimal
 
 import pytest
 
 from pyshell import AsyncBolt, Bolt, FailTuple, Spout, Stream, UsageError
 from pyshell.testing import BoltHarness, Emit, WorkerHalted
+from tests.support.values import Point
 
 TICK = "topology.tick.tuple.freq.secs"
 
@@ -49,12 +51,31 @@ def test_emits_come_with_their_anchors_and_the_input_is_acked():
     assert (bolt.acked, bolt.failed, bolt.unsettled) == ([tup], [], [])
 
 
-def test_values_pass_through_json_both_ways():
-    bolt = BoltHarness(Does(lambda self, tup: self.emit([(type(tup["value"]).__name__, 1)])), ["value"])
+def test_under_the_stock_hosts_values_pass_through_json_both_ways():
+    echo = Does(lambda self, tup: self.emit([(type(tup["value"]).__name__, 1)]))
+    bolt = BoltHarness(echo, ["value"], stock_hosts=True)
     bolt.feed([(1, 2)])
     assert bolt.values() == [[["list", 1]]]
-    with pytest.raises(UsageError, match="'value' holds a value of type bytes"):
+    with pytest.raises(UsageError, match=r"'value' holds a value of type bytes.*--stock-hosts"):
         bolt.feed([b"raw"])
+
+
+def echoing(**options):
+    return BoltHarness(Does(lambda self, tup: self.emit([tup["value"]])), ["value"], **options)
+
+
+def test_pythons_own_values_pass_both_ways():
+    bolt = echoing()
+    bolt.feed([value := {(1, 2): Point(Decimal("1.10"), b"raw")}])
+    assert repr(bolt.values()) == repr([[value]])
+
+
+def test_a_java_subscriber_gets_bytes_and_is_named_for_what_it_cannot_take():
+    bolt = echoing(java_subscribers={"index": 2})
+    bolt.feed([{"body": b"raw"}])
+    assert bolt.values() == [[{"body": b"raw"}]]
+    with pytest.raises(UsageError, match="type Decimal, which the Java bolt 'index' cannot take"):
+        bolt.feed([Decimal(1)])
 
 
 def test_the_users_exception_reaches_the_test_and_the_bolt_goes_on():

@@ -12,6 +12,7 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pyshell.components.bolts.holding import time_allowed
@@ -34,6 +35,9 @@ class Concurrently(BoltPolicy):
         self._task_seconds = 0.0
         self._task_ended = threading.Condition()
         self._fatal: BaseException | None = None
+        # When the event loop was asked for a sign of life that it has yet to give.
+        self._asked_at: float | None = None
+        self._resets = 0
 
     def start(self) -> None:
         bolt, handshake = self.bolt, self.session.handshake
@@ -42,6 +46,7 @@ class Concurrently(BoltPolicy):
         self._call_and_wait(bolt.initialize, handshake.conf, handshake.context)
         check_settings(bolt, concurrency=COUNT, timeout=optional(SECONDS))
         self._timeout = bolt.timeout or time_allowed(self.loop)
+        self.session.stuck_elsewhere = self._blocked_for
 
     def accept(self, inputs: list[Tuple]) -> None:
         for tup in inputs:
@@ -75,6 +80,16 @@ class Concurrently(BoltPolicy):
 
     def process_seconds(self) -> float:
         return self._task_seconds
+
+    def _blocked_for(self) -> float:
+        """A task that blocks the event loop stops the timeouts too, while the reading thread looks idle."""
+        asked_at, now = self._asked_at, self.session.clock()
+        if asked_at is None or self._resets != self.loop.timeout_resets:
+            self._asked_at, self._resets = now, self.loop.timeout_resets
+            with suppress(RuntimeError):  # It has just closed.
+                self._events.call_soon_threadsafe(setattr, self, "_asked_at", None)
+            return 0.0
+        return now - asked_at
 
     def _wait_for_fewer_than(self, tasks: int) -> None:
         with self._task_ended:

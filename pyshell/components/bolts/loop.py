@@ -26,7 +26,7 @@ class BoltLoop(Loop):
     def __init__(self, bolt: Any, session: Session, make_policy: Callable[[BoltLoop], BoltPolicy]) -> None:
         super().__init__(bolt, session)
         self.ledger = ledger = Ledger(self.outbox.messages)
-        self._ticks = 0
+        self._ticks = self.timeout_resets = 0
         self._values_classes: dict[tuple[str, str], type[tuple[Any, ...]]] = {}
         self._oldest: tuple[str | None, float] = (None, 0.0)
         self._extension: float | None = None
@@ -64,7 +64,13 @@ class BoltLoop(Loop):
             if message[1]:
                 self.policy.finish()
             self.outbox.send(SYNC)
+            self.outbox.flush()  # The host sends more once it hears.
             self._warn_of_forgotten_inputs()
+        elif message[0] == "unreadable":
+            _, source, tup_id, error = message
+            self.ledger.receive([tup_id])
+            self.ledger.fail(tup_id)
+            self.survive(error, f"a tuple from {source}")
         else:
             raise unexpected(message[-1], "a tuple with id, comp, stream, task and tuple")
 
@@ -133,6 +139,7 @@ class BoltLoop(Loop):
 
     def reset_timeout(self, tup_id: str) -> None:
         self.session.progress += 1
+        self.timeout_resets += 1
         if self._can_extend():
             self.ledger.reset_timeout(tup_id)
             self.outbox.flush()

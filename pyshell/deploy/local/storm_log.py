@@ -10,6 +10,7 @@ LAUNCHER = "pyshell.local.LocalRun"
 FUNCTION_SERVER = "pyshell.local.FunctionServer"
 _SHELL_LOG = re.compile(r"ShellLog pid:\d+, name:(.*)", re.DOTALL)
 _SHELL_ERROR = "Shell Process Exception: "
+_REFUSED_VALUE = "pyshell.hosts.JavaValues$Unfaithful: "
 _FOREIGN_FRAME = re.compile(
     r"\tat (org\.apache\.|java\.|jdk\.|pyshell\.|com\.esotericsoftware\.)|\t\.\.\. \d+ "
 )
@@ -63,6 +64,8 @@ class StormLog:
             report = cause.partition(_SHELL_ERROR)[2]
             if _opening(report) not in self._from_python:
                 self._observer.log("shell", "error", report)
+        elif cause.startswith(_REFUSED_VALUE):  # Like a handler's exception, it concerns one tuple.
+            self._observer.log("storm", "error", cause.removeprefix(_REFUSED_VALUE))
         else:
             self._observer.log("storm", "error", cause)
             self._last_errors.clear()

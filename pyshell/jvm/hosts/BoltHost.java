@@ -1,14 +1,15 @@
 package pyshell.hosts;
 
-import com.fasterxml.jackson.core.JsonGenerator;
-import com.fasterxml.jackson.core.io.SerializedString;
 import java.io.IOException;
+import java.util.ArrayDeque;
 import java.util.ArrayList;
-import java.util.Collections;
+import java.util.Arrays;
+import java.util.Deque;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
+import java.util.TreeMap;
 import java.util.concurrent.ConcurrentHashMap;
-import org.apache.storm.multilang.ShellMsg;
 import org.apache.storm.task.OutputCollector;
 import org.apache.storm.task.TopologyContext;
 import org.apache.storm.topology.IRichBolt;
@@ -18,34 +19,43 @@ import org.apache.storm.tuple.Tuple;
  * Runs a multilang bolt.
  *
  * <p>Heartbeats double as flow control: one follows each run of tuples, and `execute` waits while too many are
- * unanswered. That bounds our buffer, and also what a child must read ahead to find its task ids.
+ * unanswered. That bounds our buffer, and also what a child must read ahead to find its task ids. In the other
+ * direction we stop reading while Storm cannot deliver, so the pipe fills and the child's `emit` waits.
  */
 public class BoltHost extends Host implements IRichBolt {
     private static final long serialVersionUID = 1L;
     private static final int MAX_UNANSWERED = 4;
+    private static final int MAX_RUN_BYTES = 2 << 20;
     private static final int BUSY_INPUTS = 32;
-    private static final int MAX_RUN_BYTES = 4 << 20;
-    private static final SerializedString ID = new SerializedString("id");
-    private static final SerializedString COMP = new SerializedString("comp");
-    private static final SerializedString STREAM = new SerializedString("stream");
-    private static final SerializedString TASK = new SerializedString("task");
-    private static final SerializedString TUPLE = new SerializedString("tuple");
+    private static final int SHOWN_CHARS = 2000;
+    private static final String[] BATCH_SIZES = {"topology.producer.batch.size", "topology.transfer.batch.size"};
 
-    /** Also the lock for its own use: the reading and the watching thread both call it. */
     private transient OutputCollector collector;
-    private transient Map<String, Input> inputs;
+    private transient Backpressure backpressure;
+    /** What the child has been sent and has not settled, by id. */
+    private transient Map<Long, Input> inputs;
+    private transient Set<Class<?>> passedAsText;
+    private transient boolean onCycle;
     private transient int maxRunTuples;
     private transient long extendEveryMillis;
     private transient volatile long extendForMillis;
     private transient volatile long nowMillis;
+    private transient volatile long typicalBytes;
+    private transient volatile boolean notReading;
 
     // Guarded by this.
     private transient Child child;
+    private transient JavaValues values;
+    private transient Suspects<Input> suspects;
+    /** For each unanswered heartbeat, the bytes sent before it. */
+    private transient Deque<Long> unanswered;
     private transient long serial;
-    private transient int unanswered;
     private transient int runTuples;
     private transient long runStart;
     private transient long bytesSent;
+    private transient long bytesAnswered;
+    private transient boolean ready;
+    private transient boolean askedToFinish;
 
     public BoltHost(String spec) {
         super(spec);
@@ -53,29 +63,42 @@ public class BoltHost extends Host implements IRichBolt {
 
     @Override
     public void prepare(Map<String, Object> conf, TopologyContext taskContext, OutputCollector output) {
+        configure(conf, taskContext);
+        for (String key : BATCH_SIZES) {
+            if (setting(key, 1) > 1) { // Storm flushes only the batches of an executor's own thread.
+                throw new IllegalArgumentException(key + " must be 1: Storm would never send a shell bolt's batch");
+            }
+        }
         collector = output;
+        backpressure = Backpressure.of(context, output);
         inputs = new ConcurrentHashMap<>();
-        start(conf, taskContext);
+        passedAsText = ConcurrentHashMap.newKeySet();
+        suspects = new Suspects<>();
+        unanswered = new ArrayDeque<>();
+        onCycle = Readers.onCycle(context);
+        maxRunTuples = Math.max(1, setting("topology.shellbolt.max.pending", 100) / MAX_UNANSWERED);
+        extendEveryMillis = setting("topology.message.timeout.secs", 30) * 1000L / 3;
+        start();
     }
 
     @Override
     public synchronized void execute(Tuple tuple) {
         try {
-            while (child == null || unanswered >= MAX_UNANSWERED) {
-                wait();
+            while (!hasRoom() || !suspects.waiting.isEmpty()) {
+                backpressure.retryOutput();
+                limitInput();
+                wait(Backpressure.POLL_MILLIS);
             }
         } catch (InterruptedException stopping) {
             Thread.currentThread().interrupt();
             return;
         }
-        String id = Long.toString(++serial);
-        inputs.put(id, new Input(tuple, nowMillis));
-        FrameOutput.Frame frame = out -> writeTuple(
-            out, id, tuple.getSourceComponent(), tuple.getSourceStreamId(), tuple.getSourceTask(), tuple.getValues());
-        // A child with work in hand gains nothing from a write per tuple.
-        bytesSent = inputs.size() > BUSY_INPUTS ? child.output.sendSoon(frame) : child.output.send(frame);
-        if (++runTuples >= maxRunTuples || bytesSent - runStart >= MAX_RUN_BYTES) {
-            sendHeartbeat();
+        Input input = new Input(tuple, nowMillis);
+        if (suspects.mustGoAlone(input)) {
+            suspects.waiting.add(input);
+            sendSuspects();
+        } else {
+            send(input);
         }
     }
 
@@ -84,66 +107,110 @@ public class BoltHost extends Host implements IRichBolt {
         stop();
     }
 
-    private void sendHeartbeat() {
-        child.output.send(out -> writeTuple(out, "0", null, "__heartbeat", -1, Collections.emptyList()));
-        unanswered++;
+    private boolean hasRoom() {
+        boolean tooManyBytes = !unanswered.isEmpty() && bytesSent - bytesAnswered > MAX_UNANSWERED * MAX_RUN_BYTES;
+        return child != null && suspects.alone == null && unanswered.size() < MAX_UNANSWERED && !tooManyBytes;
+    }
+
+    /** A bolt on a cycle would wait for itself. */
+    private void limitInput() {
+        if (!onCycle) {
+            backpressure.limitInput(typicalBytes);
+        }
+    }
+
+    private void send(Input input) {
+        Tuple tuple = input.tuple;
+        List<Object> row;
+        try {
+            row = values.plainRow(tuple.getValues());
+        } catch (JavaValues.Unfaithful refusal) {
+            report(new JavaValues.Unfaithful(
+                "A tuple from '" + tuple.getSourceComponent() + "' is failed: it holds " + refusal.getMessage() + "."));
+            fail(input);
+            return;
+        }
+        long id = ++serial;
+        inputs.put(id, input);
+        // A child with work in hand gains nothing from a write per tuple.
+        bytesSent = child.output.send(
+            wire -> wire.input(id, tuple.getSourceComponent(), tuple.getSourceStreamId(), tuple.getSourceTask(), row),
+            inputs.size() <= BUSY_INPUTS);
+        askedToFinish = false;
+        runTuples++;
+        if (runTuples >= maxRunTuples || bytesSent - runStart >= MAX_RUN_BYTES) {
+            typicalBytes = (bytesSent - runStart) / runTuples;
+            sendHeartbeat(false);
+        }
+    }
+
+    private void sendHeartbeat(boolean finish) {
+        bytesSent = child.output.send(wire -> wire.heartbeat(finish), true);
+        unanswered.add(bytesSent);
+        askedToFinish |= finish;
         runTuples = 0;
         runStart = bytesSent;
     }
 
-    private static void writeTuple(
-        JsonGenerator out, String id, String component, String stream, int task, List<?> values) throws IOException {
-        out.writeStartObject();
-        out.writeFieldName(ID);
-        out.writeString(id);
-        out.writeFieldName(COMP);
-        out.writeString(component);
-        out.writeFieldName(STREAM);
-        out.writeString(stream);
-        out.writeFieldName(TASK);
-        out.writeNumber(task);
-        out.writeFieldName(TUPLE);
-        out.writeStartArray();
-        for (int i = 0; i < values.size(); i++) {
-            Json.write(out, values.get(i));
+    /** Sends what waits after a crash, as far as it can without waiting. */
+    private void sendSuspects() {
+        while (hasRoom() && !suspects.waiting.isEmpty()) {
+            if (!suspects.mustGoAlone(suspects.waiting.peek())) {
+                send(suspects.waiting.poll());
+            } else if (!askedToFinish) {
+                sendHeartbeat(true);
+            } else if (unanswered.isEmpty()) {
+                suspects.alone = suspects.waiting.poll();
+                send(suspects.alone);
+                sendHeartbeat(true);
+            } else {
+                return;
+            }
         }
-        out.writeEndArray();
-        out.writeEndObject();
+    }
+
+    private void warnOfText(Class<?> kind) {
+        if (passedAsText.add(kind)) {
+            report(new JavaValues.Unfaithful("A " + kind.getName() + " has no form outside Java, so '"
+                + context.getThisComponentId() + "' gets its toString(). Emit text, numbers, bytes, lists or maps."));
+        }
     }
 
     @Override
     synchronized void onStart(Child started) {
-        maxRunTuples = Math.max(1, setting("topology.shellbolt.max.pending", 100) / MAX_UNANSWERED);
-        extendEveryMillis = setting("topology.message.timeout.secs", 30) * 1000L / 3;
         child = started;
-        unanswered = 0;
-        runStart = 0;
-        bytesSent = 0;
+        values = new JavaValues(started.wire.carriesPacked(), this::warnOfText);
+        unanswered.clear();
+        bytesAnswered = 0;
+        ready = false;
+        sendHeartbeat(true);
+        sendSuspects();
         notifyAll();
     }
 
     @Override
-    boolean onMessage(Child from, ShellMsg message) {
+    boolean onMessage(Child from, Message message) throws IOException, InterruptedException {
         if ("sync".equals(message.getCommand())) {
             onSync();
             return true;
         }
-        synchronized (collector) {
+        awaitRoomForOutput(message.bytes);
+        synchronized (backpressure) {
             switch (message.getCommand()) {
                 case "emit":
                     emit(from, message);
                     return true;
                 case "ack":
-                    collector.ack(known(inputs.remove(message.getId()), message.getId()));
+                    collector.ack(tuple(message.getId(), true));
                     return true;
                 case "fail":
-                    collector.fail(known(inputs.remove(message.getId()), message.getId()));
+                    collector.fail(tuple(message.getId(), true));
                     return true;
                 case "reset_timeout":
-                    collector.resetTimeout(known(inputs.get(message.getId()), message.getId()));
+                    collector.resetTimeout(tuple(message.getId(), false));
                     return true;
                 case "extend_timeouts":
-                    extendForMillis = (long) (((Number) message.getMetricParams()).doubleValue() * 1000);
+                    extendForMillis = (long) (Json.number(message.getMetricParams()).doubleValue() * 1000);
                     return true;
                 default:
                     return false;
@@ -151,16 +218,33 @@ public class BoltHost extends Host implements IRichBolt {
         }
     }
 
+    private void awaitRoomForOutput(long bytes) throws InterruptedException {
+        if (backpressure.outputIsFull(bytes)) {
+            notReading = true;
+            while (backpressure.outputIsFull(bytes) && !stopsWithin(Backpressure.POLL_MILLIS)) {
+                limitInput(); // The executor takes no input now, so `execute` cannot do it.
+            }
+            notReading = false;
+        }
+    }
+
     private synchronized void onSync() {
-        unanswered = Math.max(0, unanswered - 1);
+        ready = true;
+        if (!unanswered.isEmpty()) {
+            bytesAnswered = unanswered.poll();
+        }
+        if (suspects.alone != null && unanswered.isEmpty()) {
+            suspects.acquit(!inputs.containsKey(serial));
+        }
+        sendSuspects();
         notifyAll();
     }
 
-    private void emit(Child from, ShellMsg message) {
+    private void emit(Child from, Message message) throws IOException {
         List<Tuple> anchors = new ArrayList<>(1);
         if (message.getAnchors() != null) {
             for (String id : message.getAnchors()) {
-                anchors.add(known(inputs.get(id), id));
+                anchors.add(tuple(id, false));
             }
         }
         if (message.getTask() != 0) {
@@ -169,50 +253,75 @@ public class BoltHost extends Host implements IRichBolt {
         }
         List<Integer> tasks = collector.emit(message.getStream(), anchors, message.getTuple());
         if (message.areTaskIdsNeeded()) {
-            from.sendTaskIds(tasks);
+            from.output.send(wire -> wire.taskIds(tasks), true);
         }
     }
 
-    private static Tuple known(Input input, Object id) {
+    private Tuple tuple(Object id, boolean settle) throws IOException {
+        Input input;
+        try {
+            Long key = Long.valueOf(String.valueOf(id));
+            input = settle ? inputs.remove(key) : inputs.get(key);
+        } catch (NumberFormatException notOurs) {
+            input = null;
+        }
         if (input == null) {
-            throw new IllegalStateException("The input " + id + " is unknown, or already acked or failed");
+            throw new IOException("The input " + id + " is unknown, or already acked or failed");
         }
         return input.tuple;
     }
 
-    @Override
-    void onDeath() {
-        synchronized (this) {
-            child = null;
-        }
-        synchronized (collector) {
-            inputs.values().forEach(input -> collector.fail(input.tuple));
-            inputs.clear();
+    private void fail(Input input) {
+        synchronized (backpressure) {
+            collector.fail(input.tuple);
         }
     }
 
     @Override
-    boolean onTick() {
+    synchronized void onDeath(Death death) {
+        child = null;
+        List<Input> open = new ArrayList<>(new TreeMap<>(inputs).values());
+        inputs.clear();
+        // Storm delivers those at most once.
+        open.removeIf(input -> input.tuple.getMessageId().getAnchors().isEmpty());
+        if (death.isShutdown) {
+            open.forEach(this::fail);
+            suspects.waiting.forEach(this::fail);
+            return;
+        }
+        Suspects.Finding<Input> finding = suspects.onCrash(open, ready);
+        ready = false;
+        finding.toFail.forEach(this::fail);
+        death.restarts = finding.restarts;
+        if (finding.culprit != null) {
+            Tuple culprit = finding.culprit.tuple;
+            String shown = String.valueOf(culprit.getValues());
+            death.cause = "This tuple from '" + culprit.getSourceComponent() + "' crashes '" + context.getThisComponentId()
+                + "', and is failed: "
+                + (shown.length() > SHOWN_CHARS ? shown.substring(0, SHOWN_CHARS) + "..." : shown) + "\n";
+        }
+    }
+
+    @Override
+    synchronized boolean onTick() {
         nowMillis += TICK_MILLIS;
+        // Done here and not in Python, which cannot see the inputs that wait in the pipe.
         if (extendForMillis > 0) {
-            extendTimeouts();
+            inputs.values().stream().filter(input -> nowMillis - input.arrived <= extendForMillis).forEach(this::extend);
         }
-        synchronized (this) {
-            if (child != null && unanswered == 0 && nowMillis % 1000 == 0) {
-                sendHeartbeat();
-            }
-            return child != null && unanswered > 0;
+        // The search for a crash's cause must not cost the bystanders their attempts.
+        suspects.waiting.forEach(this::extend);
+        if (child != null && unanswered.isEmpty() && nowMillis % 1000 == 0) {
+            sendHeartbeat(false);
         }
+        return child != null && !unanswered.isEmpty() && !notReading;
     }
 
-    /** Done here and not in Python, which cannot see the inputs that wait in the pipe. */
-    private void extendTimeouts() {
-        for (Input input : inputs.values()) {
-            if (nowMillis - input.extended >= extendEveryMillis && nowMillis - input.arrived <= extendForMillis) {
-                input.extended = nowMillis;
-                synchronized (collector) {
-                    collector.resetTimeout(input.tuple);
-                }
+    private void extend(Input input) {
+        if (nowMillis - input.extended >= extendEveryMillis) {
+            input.extended = nowMillis;
+            synchronized (backpressure) {
+                collector.resetTimeout(input.tuple);
             }
         }
     }
@@ -222,7 +331,7 @@ public class BoltHost extends Host implements IRichBolt {
         collector.reportError(error);
     }
 
-    private static final class Input {
+    private static final class Input extends Suspects.Suspect {
         final Tuple tuple;
         final long arrived;
         long extended;
@@ -231,6 +340,11 @@ public class BoltHost extends Host implements IRichBolt {
             this.tuple = tuple;
             this.arrived = now;
             this.extended = now;
+        }
+
+        @Override
+        int fingerprint() {
+            return Arrays.deepHashCode(tuple.getValues().toArray());
         }
     }
 }

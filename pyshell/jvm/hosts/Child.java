@@ -1,6 +1,6 @@
 package pyshell.hosts;
 
-import com.fasterxml.jackson.core.JsonParser;
+import com.fasterxml.jackson.core.JsonGenerator;
 import java.io.File;
 import java.io.IOException;
 import java.io.InputStreamReader;
@@ -9,7 +9,6 @@ import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
-import org.apache.storm.multilang.ShellMsg;
 import org.apache.storm.task.TopologyContext;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -23,11 +22,13 @@ final class Child {
     /** Why the host ended the process, if it did. */
     volatile String killedFor;
     volatile Number pid;
+    /** The one that the handshake agreed on. */
+    Wire wire;
 
     private final Process process;
     private final Thread stderrDrain;
     private final StringBuffer stderrTail = new StringBuffer();
-    private JsonParser parser;
+    private long bytesAccountedFor;
 
     Child(List<String> command, TopologyContext context) throws IOException {
         process = new ProcessBuilder(command).directory(new File(context.getCodeDir())).start();
@@ -37,22 +38,30 @@ final class Child {
         stderrDrain = Host.startThread(context, "stderr", () -> drainStderr(log));
     }
 
-    void handshake(FrameOutput.Frame greeting) throws IOException {
-        output.send(greeting);
-        parser = Json.FACTORY.createParser(input);
-        Object reply = Json.read(parser, parser.nextToken());
-        if (!(reply instanceof Map && ((Map<?, ?>) reply).get("pid") instanceof Number)) {
-            throw new IOException("Expected a pid in reply to the handshake, but got " + reply);
+    void handshake(Map<String, Object> greeting, List<Readers.Stream> streams) throws IOException {
+        output.send(none -> {
+            JsonGenerator out = Json.FACTORY.createGenerator(output);
+            Json.write(out, greeting);
+            out.writeRaw("\nend\n");
+            out.flush();
+        }, true);
+        String text = input.readReply();
+        Map<?, ?> reply;
+        try {
+            reply = Json.parseObject(text);
+            pid = Json.number(reply.get("pid"));
+        } catch (IllegalArgumentException | IOException error) {
+            throw new IOException("Expected a pid in reply to the handshake, but got " + text);
         }
-        pid = (Number) ((Map<?, ?>) reply).get("pid");
+        wire = "packed".equals(reply.get("wire")) ? new PackedWire(input, output, streams) : new JsonWire(input, output);
+        output.use(wire);
     }
 
-    ShellMsg read() throws IOException {
-        return Json.readMessage(parser);
-    }
-
-    void sendTaskIds(List<Integer> tasks) {
-        output.send(out -> Json.write(out, tasks));
+    Message read() throws IOException {
+        Message message = wire.read();
+        message.bytes = input.total - bytesAccountedFor;
+        bytesAccountedFor += message.bytes;
+        return message;
     }
 
     private void drainStderr(Logger log) {

@@ -1,60 +1,46 @@
 package pyshell.hosts;
 
+import java.io.ByteArrayOutputStream;
+import java.io.EOFException;
+import java.io.FilterInputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.nio.charset.StandardCharsets;
 
-/** A child's stdout with the `end` lines blanked, so that one parser can read frame after frame. */
-final class FrameInput extends InputStream {
-    private static final byte[] END_LINE = {'\n', 'e', 'n', 'd'};
+/** A child's stdout, counted. */
+final class FrameInput extends FilterInputStream {
+    private static final int MAX_REPLY_BYTES = 10_000;
 
-    /** Set by every read, and cleared by whoever watches for silence. */
-    volatile boolean heard;
-
-    private final InputStream source;
-    private final byte[] buffer = new byte[1 << 16];
-    private int position;
-    private int limit;
-    private int matched;
+    /** Only the reading thread adds to it. Whoever watches for silence sees it stand still. */
+    volatile long total;
 
     FrameInput(InputStream source) {
-        this.source = source;
+        super(source);
     }
 
     @Override
     public int read(byte[] into, int offset, int length) throws IOException {
-        if (position == limit && !fill()) {
-            return -1;
-        }
-        int count = Math.min(length, limit - position);
-        System.arraycopy(buffer, position, into, offset, count);
-        position += count;
+        int count = in.read(into, offset, length);
+        total += Math.max(0, count);
         return count;
     }
 
-    @Override
-    public int read() throws IOException {
-        return position == limit && !fill() ? -1 : buffer[position++] & 0xff;
-    }
-
-    private boolean fill() throws IOException {
-        position = 0;
-        limit = Math.max(0, source.read(buffer));
-        heard = true;
-        // No line of JSON starts with an `e`, so each letter can go before the next is known.
-        int state = matched;
-        for (int i = 0; i < limit; i++) {
-            if (buffer[i] == '\n') {
-                state = 1;
-            } else if (state != 0) {
-                if (state < END_LINE.length && buffer[i] == END_LINE[state]) {
-                    buffer[i] = ' ';
-                    state++;
-                } else {
-                    state = 0;
+    /** The reply to the handshake, and not a byte more: what follows may be on another wire. */
+    String readReply() throws IOException {
+        ByteArrayOutputStream bytes = new ByteArrayOutputStream();
+        for (int next = in.read(); next >= 0; next = in.read()) {
+            bytes.write(next);
+            total++;
+            if (next == '\n' || bytes.size() > MAX_REPLY_BYTES) {
+                String text = new String(bytes.toByteArray(), StandardCharsets.UTF_8).trim();
+                if (text.endsWith("\nend")) {
+                    return text.substring(0, text.length() - "end".length());
+                }
+                if (next != '\n' || !text.isEmpty() && !text.startsWith("{")) {
+                    return text;
                 }
             }
         }
-        matched = state;
-        return limit > 0;
+        throw new EOFException();
     }
 }

@@ -1,7 +1,5 @@
 package pyshell.hosts;
 
-import com.fasterxml.jackson.core.JsonGenerator;
-import com.fasterxml.jackson.core.io.SerializedString;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.OutputStream;
@@ -11,66 +9,66 @@ import java.io.UncheckedIOException;
  * Frames on their way to a child. Senders only fill a buffer, so a full pipe blocks nobody but the writing
  * thread, which takes all that has gathered in one write. The hosts bound what they send.
  */
-final class FrameOutput {
+final class FrameOutput extends OutputStream {
     interface Frame {
-        void writeTo(JsonGenerator out) throws IOException;
+        void writeTo(Wire wire) throws IOException;
     }
 
-    private static final SerializedString END = new SerializedString("\nend\n");
     private static final long LINGER_MILLIS = 1;
+    private static final int KEPT_BYTES = 1 << 20;
 
-    private final ByteArrayOutputStream buffer = new ByteArrayOutputStream();
-    private final JsonGenerator generator;
-    private long bytesTaken;
+    /** Null until the handshake has been answered. */
+    private Wire wire;
+    private ByteArrayOutputStream buffer = new ByteArrayOutputStream();
+    private long written;
     private boolean filled;
     private boolean urgent;
     private boolean closed;
 
-    FrameOutput() throws IOException {
-        generator = Json.FACTORY.createGenerator(buffer).setRootValueSeparator(null);
+    synchronized void use(Wire chosen) {
+        wire = chosen;
     }
 
-    /** Queues a frame, and returns the number of bytes sent so far. */
-    synchronized long send(Frame frame) {
-        if (!urgent) {
-            urgent = true;
+    /** Queues a frame, which unless `atOnce` may wait 1 ms to share a write. Returns the bytes sent so far. */
+    synchronized long send(Frame frame, boolean atOnce) {
+        if (!filled || atOnce && !urgent) {
             notifyAll();
         }
-        return append(frame);
+        filled = true;
+        urgent |= atOnce;
+        apply(frame);
+        return written + (wire == null ? 0 : wire.heldBack());
     }
 
-    /** Queues a frame that may wait a moment for company. */
-    synchronized long sendSoon(Frame frame) {
-        if (!filled) {
-            notifyAll();
-        }
-        return append(frame);
+    @Override
+    public void write(int value) {
+        write(new byte[] {(byte) value}, 0, 1);
     }
 
-    private long append(Frame frame) {
+    @Override
+    public void write(byte[] bytes, int offset, int length) {
         if (!closed) {
-            try {
-                frame.writeTo(generator);
-                generator.writeRaw(END);
-            } catch (IOException error) {
-                throw new UncheckedIOException(error);
-            }
-            filled = true;
+            buffer.write(bytes, offset, length);
         }
-        return bytesTaken + buffer.size() + generator.getOutputBuffered();
+        written += length;
     }
 
     /** The child reads what is queued, then the end of its input. */
-    synchronized void close() {
+    @Override
+    public synchronized void close() {
+        flushWire();
         closed = true;
         notifyAll();
     }
 
     void pumpInto(OutputStream stdin) {
         try (OutputStream pipe = stdin) {
-            for (byte[] bytes = take(); bytes.length > 0; bytes = take()) {
-                pipe.write(bytes);
+            ByteArrayOutputStream taken = new ByteArrayOutputStream();
+            while ((taken = swapFor(taken)).size() > 0) {
+                taken.writeTo(pipe);
                 pipe.flush();
+                taken = taken.size() > KEPT_BYTES ? new ByteArrayOutputStream() : taken;
+                taken.reset();
             }
         } catch (IOException | InterruptedException childIsGone) {
             // The reading thread finds out why.
@@ -78,19 +76,32 @@ final class FrameOutput {
         }
     }
 
-    private synchronized byte[] take() throws IOException, InterruptedException {
+    private synchronized ByteArrayOutputStream swapFor(ByteArrayOutputStream empty) throws InterruptedException {
         while (!filled && !closed) {
             wait();
         }
         if (!urgent && !closed) {
             wait(LINGER_MILLIS);
         }
-        generator.flush();
-        byte[] bytes = buffer.toByteArray();
-        buffer.reset();
-        bytesTaken += bytes.length;
+        flushWire();
+        ByteArrayOutputStream full = buffer;
+        buffer = empty;
         filled = false;
         urgent = false;
-        return bytes;
+        return full;
+    }
+
+    private void flushWire() {
+        if (wire != null) {
+            apply(Wire::flush);
+        }
+    }
+
+    private void apply(Frame frame) {
+        try {
+            frame.writeTo(wire);
+        } catch (IOException error) {
+            throw new UncheckedIOException(error);
+        }
     }
 }

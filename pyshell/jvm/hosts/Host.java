@@ -1,17 +1,19 @@
 package pyshell.hosts;
 
-import com.fasterxml.jackson.core.JsonGenerator;
-import com.fasterxml.jackson.core.io.JsonEOFException;
 import java.io.EOFException;
 import java.io.File;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
-import org.apache.storm.multilang.ShellMsg;
+import java.util.stream.Collectors;
 import org.apache.storm.task.TopologyContext;
 import org.apache.storm.topology.IComponent;
 import org.apache.storm.topology.OutputFieldsDeclarer;
@@ -31,13 +33,16 @@ public abstract class Host implements IComponent {
 
     private static final long serialVersionUID = 1L;
     private static final Logger LOG = LoggerFactory.getLogger(Host.class);
-    private static final List<String> FEATURES = Arrays.asList("stderr", "restart", "reset_timeout", "metrics");
+    private static final List<String> FEATURES = Arrays.asList("stderr", "restart", "reset_timeout", "metrics", "packed");
+    private static final String KRYO_REGISTER = "topology.kryo.register";
     private static final int SIGTERM_STATUS = 128 + 15;
 
     transient TopologyContext context;
     private final String spec;
     private transient Map<String, Object> conf;
-    private transient String contextJson;
+    private transient List<Readers.Stream> streams;
+    private transient Map<String, Object> greeting;
+    private transient ErrorReports errors;
     private transient CountDownLatch stopped;
     private transient Metrics metrics;
     private transient volatile Child child;
@@ -54,24 +59,25 @@ public abstract class Host implements IComponent {
     abstract void onStart(Child started);
 
     /** Handles a frame, on the reading thread; false if the command is not this host's. */
-    abstract boolean onMessage(Child from, ShellMsg message) throws InterruptedException;
+    abstract boolean onMessage(Child from, Message message) throws IOException, InterruptedException;
 
     /** The child will send nothing more. */
-    abstract void onDeath();
+    abstract void onDeath(Death death);
 
     /** Runs every TICK_MILLIS, and says whether the child owes an answer. */
     abstract boolean onTick();
 
+    /** May block on ZooKeeper. */
     abstract void reportError(Throwable error);
 
     @Override
     public void declareOutputFields(OutputFieldsDeclarer declarer) {
-        Map<?, ?> streams = (Map<?, ?>) Json.parseObject(spec).get("streams");
-        if (streams != null) {
-            streams.forEach((name, value) -> {
+        Map<?, ?> declared = (Map<?, ?>) Json.parseObject(spec).get("streams");
+        if (declared != null) {
+            declared.forEach((name, value) -> {
                 Map<?, ?> stream = (Map<?, ?>) value;
                 boolean direct = Boolean.TRUE.equals(stream.get("direct"));
-                declarer.declareStream((String) name, direct, new Fields(strings(stream.get("fields"))));
+                declarer.declareStream((String) name, direct, new Fields(Json.strings(stream.get("fields"))));
             });
         }
     }
@@ -79,18 +85,50 @@ public abstract class Host implements IComponent {
     @Override
     @SuppressWarnings("unchecked")
     public Map<String, Object> getComponentConfiguration() {
-        return (Map<String, Object>) Json.parseObject(spec).get("config");
+        Map<String, Object> given = (Map<String, Object>) Json.parseObject(spec).get("config");
+        Map<String, Object> config = given == null ? new HashMap<>() : given;
+        // Nimbus joins the lists of all components with the topology's.
+        List<Object> registered = new ArrayList<>(Arrays.asList(Packed.class.getName()));
+        Object theirs = config.put(KRYO_REGISTER, registered);
+        if (theirs != null) {
+            registered.addAll(theirs instanceof Collection ? (Collection<?>) theirs : Arrays.asList(theirs));
+        }
+        return config;
     }
 
-    final void start(Map<String, Object> topologyConf, TopologyContext taskContext) {
+    private List<String> command() {
+        return Json.strings(Json.parseObject(spec).get("command"));
+    }
+
+    /** If it is not pyshell after all, its host opens packed values for it, and reports those that it cannot. */
+    final boolean runsPython() {
+        return command().stream().anyMatch(word -> word.endsWith(".py") || word.matches("(.*/)?python[\\d.]*"));
+    }
+
+    final void configure(Map<String, Object> topologyConf, TopologyContext taskContext) {
         conf = topologyConf;
         context = taskContext;
-        contextJson = context.toJSONString();
+    }
+
+    final void start() {
+        streams = Readers.streams(context);
+        greeting = new LinkedHashMap<>();
+        greeting.put("pidDir", context.getPIDDir());
+        greeting.put("conf", conf);
+        greeting.put("context", Readers.context(context));
+        greeting.put("pyshell", FEATURES);
+        greeting.put("streams", streams.stream().map(Readers.Stream::forHandshake).collect(Collectors.toList()));
         stopped = new CountDownLatch(1);
+        errors = new ErrorReports(this::reportError);
         metrics = new Metrics(context);
         metrics.count("pyshell.restarts", 0);
         startThread(context, "stdout", this::supervise);
         startThread(context, "watch", this::watch);
+    }
+
+    /** Adds to Storm's errors, without waiting. */
+    final void report(Throwable error) {
+        errors.add(error);
     }
 
     final void stop() {
@@ -102,6 +140,7 @@ public abstract class Host implements IComponent {
             if (last != null) {
                 last.stop(graceSeconds());
             }
+            errors.finish();
         } catch (InterruptedException again) {
             interrupted = true;
         }
@@ -119,19 +158,19 @@ public abstract class Host implements IComponent {
         return Math.max(3, setting("supervisor.worker.shutdown.sleep.secs", 0));
     }
 
-    private boolean stopsWithin(long millis) throws InterruptedException {
+    final boolean stopsWithin(long millis) throws InterruptedException {
         return stopped.await(millis, TimeUnit.MILLISECONDS);
     }
 
     private void supervise() {
         try {
             Restarts restarts = new Restarts(setting(Restarts.LIMIT_KEY, Restarts.DEFAULT_LIMIT));
-            for (String death = runChild(); death != null; death = runChild()) {
-                if (!restarts.allowAnother()) {
-                    halt(new ChildError(death + "\nIt has used its " + restarts.limit + " restarts in "
-                        + Restarts.PERIOD_MINUTES + " minutes (" + Restarts.LIMIT_KEY + "), so the worker halts."));
+            for (Death death = runChild(); !death.isShutdown; death = runChild()) {
+                if (!restarts.allowAnother(death.restarts, System.nanoTime())) {
+                    halt(death.error("It has used its " + restarts.limit + " restarts in " + Restarts.PERIOD_MINUTES
+                        + " minutes (" + Restarts.LIMIT_KEY + "), so the worker halts."));
                 }
-                reportError(new ChildError(death + "\nIt will be started again."));
+                report(death.error("It will be started again."));
                 if (stopsWithin(restarts.delayMillis())) {
                     return;
                 }
@@ -145,24 +184,30 @@ public abstract class Host implements IComponent {
     private void halt(Throwable error) {
         try {
             LOG.error("Halting process: the host of {} cannot go on", context.getThisComponentId(), error);
-            reportError(error);
+            errors.add(error);
+            errors.finish();
+        } catch (InterruptedException stopping) {
+            Thread.currentThread().interrupt();
         } finally {
             System.exit(11);
         }
     }
 
-    /** Runs one child to its end. Returns how it died, or null if the task is stopping. */
-    private String runChild() throws InterruptedException {
+    /** Runs one child to its end. */
+    private Death runChild() throws InterruptedException {
+        Death death = new Death();
         String subject = "The process of '" + context.getThisComponentId() + "'";
         Child current;
         try {
-            current = new Child(strings(Json.parseObject(spec).get("command")), context);
+            current = new Child(command(), context);
         } catch (IOException error) {
-            return subject + " could not start: " + error.getMessage();
+            death.account = subject + " could not start: " + error.getMessage();
+            return death;
         }
         child = current;
-        String fault = stopsWithin(0) ? null : converseWith(current);
-        onDeath();
+        String fault = stopsWithin(0) ? null : converseWith(current, death);
+        death.isShutdown = stopsWithin(0);
+        onDeath(death);
         int status = current.stop(graceSeconds());
         if (current.pid != null) {
             // The supervisor would signal whichever process has that pid by then.
@@ -170,41 +215,48 @@ public abstract class Host implements IComponent {
         }
         fault = current.killedFor != null ? current.killedFor : fault;
         // A supervisor signals a worker and its children in any order, so a clean exit may be a shutdown.
-        if (stopsWithin(fault == null && (status == 0 || status == SIGTERM_STATUS) ? 4000 : 0)) {
-            return null;
-        }
-        return subject + (fault == null ? "" : " " + fault + ", and") + " ended with exit status " + status
+        death.isShutdown = stopsWithin(fault == null && (status == 0 || status == SIGTERM_STATUS) ? 4000 : 0);
+        death.account = subject + (fault == null ? "" : " " + fault + ", and") + " ended with exit status " + status
             + (status > 128 ? " (signal " + (status - 128) + ")" : "") + ". The last of its stderr:\n"
             + current.stderrTail();
+        return death;
     }
 
-    /** Reads the child's frames until there are no more. Returns what it did wrong, if anything. */
-    private String converseWith(Child current) throws InterruptedException {
+    /** Reads the child's frames until there are no more. Returns what went wrong, if anything. */
+    private String converseWith(Child current, Death death) throws InterruptedException {
+        Set<String> declared = context.getThisStreams();
         try {
-            current.handshake(this::writeHandshake);
-            LOG.info("Launched subprocess with pid {}", current.pid);
+            current.handshake(greeting, streams);
+            LOG.info("Launched subprocess with pid {}, on the {} wire", current.pid,
+                current.wire.carriesPacked() ? "packed" : "JSON");
             ShellLogHandler log = logHandler(current);
             onStart(current);
             while (true) {
-                ShellMsg message = current.read();
+                Message message = current.read();
+                if (message.getTuple() != null && !declared.contains(message.getStream())) {
+                    throw new IOException("The stream " + message.getStream() + " is not declared");
+                }
                 if (!onMessage(current, message)) {
                     onCommonMessage(message, log);
                 }
             }
-        } catch (EOFException | JsonEOFException end) {
+        } catch (EOFException end) {
             return null;
-        } catch (IOException | RuntimeException error) {
+        } catch (IOException error) {
             return "broke the protocol (" + error + ")";
+        } catch (RuntimeException error) {
+            death.exception = error;
+            return "was stopped because Java code failed on its output (" + error + ")";
         }
     }
 
-    private void onCommonMessage(ShellMsg message, ShellLogHandler log) {
+    private void onCommonMessage(Message message, ShellLogHandler log) throws IOException {
         switch (message.getCommand()) {
             case "log":
                 log.log(message);
                 break;
             case "error":
-                reportError(new ChildError("Shell Process Exception: " + message.getMsg()));
+                report(new ChildError("Shell Process Exception: " + message.getMsg(), null));
                 break;
             case "metrics":
                 metrics.updateShellMetric(message.getMetricName(), message.getMetricParams());
@@ -213,20 +265,8 @@ public abstract class Host implements IComponent {
                 metrics.update(message.getMetricParams());
                 break;
             default:
-                throw new IllegalArgumentException("Unknown command " + message.getCommand());
+                throw new IOException("Unknown command " + message.getCommand());
         }
-    }
-
-    private void writeHandshake(JsonGenerator out) throws IOException {
-        out.writeStartObject();
-        out.writeStringField("pidDir", context.getPIDDir());
-        out.writeFieldName("conf");
-        Json.write(out, conf);
-        out.writeFieldName("context");
-        out.writeRawValue(contextJson);
-        out.writeFieldName("pyshell");
-        Json.write(out, FEATURES);
-        out.writeEndObject();
     }
 
     /** Storm's own handler, or the one that the topology names, so that logs look the same under any host. */
@@ -241,18 +281,25 @@ public abstract class Host implements IComponent {
 
     private void watch() {
         int timeout = setting("topology.subprocess.timeout.secs", setting("supervisor.worker.timeout.secs", 30));
+        // A script may import for a long time before it reads the handshake.
+        int startLimit = Math.max(timeout, setting("pyshell.stall.limit.secs", 300));
         // Counted in ticks, so that a pause of this JVM is not held against the child.
         long silentMillis = 0;
+        long bytesHeard = 0;
+        Child watched = null;
         try {
             while (!stopsWithin(TICK_MILLIS)) {
                 Child current = child;
-                if (!onTick() || current == null || current.input.heard) {
-                    silentMillis = 0;
-                    if (current != null) {
-                        current.input.heard = false;
-                    }
-                } else if ((silentMillis += TICK_MILLIS) > timeout * 1000L) {
-                    current.kill("was silent for " + timeout + " s (subprocess heartbeat timeout)");
+                boolean starting = current != null && current.pid == null;
+                boolean silent = (onTick() || starting) && current != null && current == watched
+                    && current.input.total == bytesHeard;
+                silentMillis = silent ? silentMillis + TICK_MILLIS : 0;
+                watched = current;
+                bytesHeard = current == null ? 0 : current.input.total;
+                if (silent && silentMillis > (starting ? startLimit : timeout) * 1000L) {
+                    current.kill(starting
+                        ? "did not answer the handshake in " + startLimit + " s (pyshell.stall.limit.secs)"
+                        : "was silent for " + timeout + " s (subprocess heartbeat timeout)");
                 }
             }
         } catch (Throwable error) {
@@ -267,18 +314,27 @@ public abstract class Host implements IComponent {
         return thread;
     }
 
-    private static List<String> strings(Object list) {
-        List<String> strings = new ArrayList<>();
-        ((List<?>) list).forEach(item -> strings.add((String) item));
-        return strings;
+    /** How a child ended. */
+    static final class Death {
+        boolean isShutdown;
+        /** How many restarts it uses up. */
+        int restarts = 1;
+        /** The input that is to blame, as a line of the report. */
+        String cause = "";
+        String account;
+        RuntimeException exception;
+
+        Throwable error(String consequence) {
+            return new ChildError(cause + account + "\n" + consequence, exception);
+        }
     }
 
     /** Has no stack trace, since the cause is not in this JVM. */
     private static final class ChildError extends Exception {
         private static final long serialVersionUID = 1L;
 
-        ChildError(String message) {
-            super(message, null, false, false);
+        ChildError(String message, Throwable cause) {
+            super(message, cause, false, false);
         }
     }
 }

@@ -14,7 +14,6 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import org.apache.storm.multilang.ShellMsg;
 
 /** JSON to and from the classes that Storm can serialise: String, Long, Double, Boolean, ArrayList, HashMap. */
 final class Json {
@@ -47,7 +46,20 @@ final class Json {
         }
     }
 
-    static ShellMsg readMessage(JsonParser parser) throws IOException {
+    static List<String> strings(Object list) {
+        List<String> strings = new ArrayList<>();
+        ((List<?>) list).forEach(item -> strings.add((String) item));
+        return strings;
+    }
+
+    static Number number(Object value) throws IOException {
+        if (!(value instanceof Number)) {
+            throw new IOException("Expected a number, but got " + value);
+        }
+        return (Number) value;
+    }
+
+    static Message readMessage(JsonParser parser) throws IOException {
         JsonToken first = parser.nextToken();
         if (first == null) {
             throw new EOFException();
@@ -55,8 +67,7 @@ final class Json {
         if (first != JsonToken.START_OBJECT) {
             throw new JsonParseException(parser, "Expected a multilang frame, but got " + parser.getText());
         }
-        ShellMsg message = new ShellMsg();
-        message.setStream("default");
+        Message message = new Message();
         message.setNeedTaskIds(true);
         for (String name = parser.nextFieldName(); name != null; name = parser.nextFieldName()) {
             JsonToken token = parser.nextToken();
@@ -67,17 +78,23 @@ final class Json {
         if (message.getCommand() == null) {
             throw new JsonParseException(parser, "A frame has no command");
         }
+        if ("emit".equals(message.getCommand()) && message.getTuple() == null) {
+            throw new JsonParseException(parser, "An emit has no tuple");
+        }
         return message;
     }
 
-    private static void readMember(JsonParser parser, JsonToken token, String name, ShellMsg message)
+    private static void readMember(JsonParser parser, JsonToken token, String name, Message message)
         throws IOException {
         switch (name) {
             case "command":
                 message.setCommand(parser.getText());
                 break;
             case "tuple":
-                message.setTuple(readList(parser));
+                Object tuple = read(parser, token);
+                if (tuple instanceof List) {
+                    message.setTuple(new ArrayList<>((List<?>) tuple));
+                }
                 break;
             case "anchors":
                 if (token == JsonToken.VALUE_STRING) {

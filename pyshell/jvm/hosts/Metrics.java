@@ -4,16 +4,22 @@ import com.codahale.metrics.Counter;
 import com.codahale.metrics.Gauge;
 import com.codahale.metrics.Timer;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import org.apache.storm.metric.api.IMetric;
 import org.apache.storm.metric.api.rpc.IShellMetric;
 import org.apache.storm.task.TopologyContext;
+import org.slf4j.LoggerFactory;
 
 /** Carries a child's numbers into Storm's metrics. They outlive the child, so counters go on after a restart. */
 final class Metrics {
+    private static final int MAX_WARNINGS = 100;
+
+    private final Set<String> unknown = new HashSet<>();
     private final TopologyContext context;
     private final Map<String, Counter> counters = new HashMap<>();
     private final Map<String, Timer> timers = new HashMap<>();
@@ -28,7 +34,10 @@ final class Metrics {
     void updateShellMetric(String name, Object value) {
         IMetric metric = context.getRegisteredMetricByName(name);
         if (!(metric instanceof IShellMetric)) {
-            throw new IllegalArgumentException("No shell metric is registered as " + name);
+            if (unknown.size() < MAX_WARNINGS && unknown.add(name)) {
+                LoggerFactory.getLogger(Metrics.class).warn("The metric {} is dropped: Java has not registered it", name);
+            }
+            return;
         }
         ((IShellMetric) metric).updateMetricFromRPC(value);
     }

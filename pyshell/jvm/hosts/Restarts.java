@@ -17,16 +17,19 @@ final class Restarts {
         this.limit = limit;
     }
 
-    /** Records a death, and says whether another try is allowed. */
-    boolean allowAnother() {
-        long now = System.nanoTime();
-        recent.removeIf(death -> now - death > TimeUnit.MINUTES.toNanos(PERIOD_MINUTES));
-        recent.add(now);
+    /** Records a death that uses up 1 restart, or 0, or gives one back. Says whether another try is allowed. */
+    boolean allowAnother(int used, long nowNanos) {
+        recent.removeIf(death -> nowNanos - death > TimeUnit.MINUTES.toNanos(PERIOD_MINUTES));
+        if (used > 0) {
+            recent.add(nowNanos);
+        } else if (used < 0) {
+            recent.pollLast();
+        }
         return recent.size() <= limit;
     }
 
     /** A quarter of a second, doubling to 16 s. */
     long delayMillis() {
-        return 250L << Math.min(recent.size() - 1, 6);
+        return 250L << Math.min(Math.max(0, recent.size() - 1), 6);
     }
 }

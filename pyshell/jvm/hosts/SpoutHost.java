@@ -1,11 +1,11 @@
 package pyshell.hosts;
 
-import java.util.ArrayList;
+import java.util.ArrayDeque;
+import java.util.Deque;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
-import org.apache.storm.multilang.ShellMsg;
 import org.apache.storm.spout.SpoutOutputCollector;
 import org.apache.storm.task.TopologyContext;
 import org.apache.storm.topology.IRichSpout;
@@ -14,25 +14,23 @@ import org.apache.storm.topology.IRichSpout;
  * Runs a multilang spout.
  *
  * <p>The collector belongs to Storm's executor thread, so the reading thread only queues emits, and every call
- * from Storm passes them on. An ack does not wait for its `sync`; the next `nextTuple` does. A fail waits, and
- * so does an ack while deactivated, because the child may emit then and Storm may not call again.
+ * from Storm passes them on. An ack does not wait for the child. A fail waits, and so does an ack while
+ * deactivated, because the child may emit then and Storm may not call again.
  */
 public class SpoutHost extends Host implements IRichSpout {
     private static final long serialVersionUID = 1L;
-    private static final int MAX_NEXTS_PER_CALL = 256;
-    private static final long QUICK_CALL_NANOS = TimeUnit.MILLISECONDS.toNanos(5);
+    private static final int MAX_EMITS_PER_TURN = 256;
     private static final long MAX_IDLE_POLL_NANOS = TimeUnit.MILLISECONDS.toNanos(20);
 
     private transient SpoutOutputCollector collector;
-    private transient volatile Turns turns;
+    private transient Backpressure backpressure;
+    private transient volatile Life life;
 
     // Only for the executor thread.
     private transient boolean active;
     private transient boolean emitting;
     private transient long serial;
-    private transient long emitted;
     private transient int maxPending;
-    private transient int nextsPerCall;
     private transient long emittedAt;
     private transient long polledAt;
 
@@ -42,66 +40,60 @@ public class SpoutHost extends Host implements IRichSpout {
 
     @Override
     public void open(Map<String, Object> conf, TopologyContext taskContext, SpoutOutputCollector output) {
+        configure(conf, taskContext);
         collector = output;
-        nextsPerCall = 1;
+        backpressure = Backpressure.of(context, output);
+        maxPending = setting("topology.max.spout.pending", Integer.MAX_VALUE);
         emittedAt = System.nanoTime();
         polledAt = emittedAt;
-        start(conf, taskContext);
-        maxPending = setting("topology.max.spout.pending", Integer.MAX_VALUE);
+        start();
     }
 
     @Override
     public void close() {
+        Life last = life;
+        if (last != null) {
+            last.turns.abandon();
+        }
         stop();
     }
 
     @Override
     public void activate() {
         active = true;
-        announceState(turns);
+        announceState(life);
     }
 
     @Override
     public void deactivate() {
         active = false;
-        announceState(turns);
+        announceState(life);
     }
 
     /** Also tells a child that started after Storm's own call. */
-    private void announceState(Turns current) {
+    private void announceState(Life current) {
         if (current != null && current.active != active) {
             current.active = active;
-            current.open(active ? "activate" : "deactivate", "", true);
-            passOnEmits(current, true);
+            passOnEmits(current, current.send(active ? "activate" : "deactivate", null, true));
         }
     }
 
     @Override
     public void nextTuple() {
-        Turns current = turns;
+        Life current = life;
         if (current == null) {
             return;
         }
         announceState(current);
-        long before = emitted;
-        long start = System.nanoTime();
+        long now = System.nanoTime();
         // The longer a spout has been idle, the less often it is asked.
-        if (start - polledAt < Math.min((start - emittedAt) / 16, MAX_IDLE_POLL_NANOS)) {
-            passOnEmits(current, false);
-            return;
+        boolean due = now - polledAt >= Math.min((now - emittedAt) / 16, MAX_IDLE_POLL_NANOS);
+        if (due && current.taken.isEmpty() && current.turns.hasAnswered(current.lastNext)) {
+            int wanted = Math.max(1, Math.min(MAX_EMITS_PER_TURN, maxPending - current.ids.size()));
+            current.lastNext = current.send("next", wanted, true);
+            polledAt = now;
         }
-        int nexts = Math.max(1, Math.min(nextsPerCall, maxPending - current.ids.size()));
-        for (int i = 1; i <= nexts; i++) {
-            current.open("next", "", i == nexts);
-        }
-        passOnEmits(current, true);
-        polledAt = System.nanoTime();
-        // Several at once suit a spout that answers each quickly with one emit; others would overshoot or block.
-        boolean oneEach = emitted - before == nexts && polledAt - start < QUICK_CALL_NANOS;
-        nextsPerCall = oneEach ? Math.min(2 * nexts, MAX_NEXTS_PER_CALL) : Math.max(1, nexts / 2);
-        if (emitted != before) {
-            emittedAt = polledAt;
-        }
+        passOnEmits(current, current.lastNext);
     }
 
     @Override
@@ -115,37 +107,48 @@ public class SpoutHost extends Host implements IRichSpout {
     }
 
     private void settle(String verdict, Object id, boolean await) {
-        Turns current = turns;
+        Life current = life;
         // A child never hears of its predecessor's messages.
         Object childsId = current == null ? null : current.ids.remove(id);
         if (childsId != null) {
-            current.open(verdict, childsId, await);
-            passOnEmits(current, await);
+            long sync = current.send(verdict, childsId, await);
+            passOnEmits(current, await ? sync : 0);
         }
     }
 
-    private void passOnEmits(Turns current, boolean untilSynced) {
+    /** Emits until the sync has come. Under backpressure it leaves the rest for the next call. */
+    private void passOnEmits(Life current, long sync) {
         if (emitting) {
             return; // Without ackers, Storm acks from inside an emit.
         }
         emitting = true;
         try {
-            do {
-                List<ShellMsg> emits = current.takeEmits(untilSynced);
-                if (emits == null) {
-                    return;
-                }
-                emits.forEach(message -> emit(current, message));
-            } while (untilSynced);
+            boolean last = false;
+            while (emitTaken(current) && !last) {
+                last = current.turns.hasAnswered(sync);
+                current.taken = current.turns.take(current.taken, sync);
+            }
         } catch (InterruptedException stopping) {
             Thread.currentThread().interrupt();
         } finally {
+            current.heldUp = !current.taken.isEmpty();
             emitting = false;
         }
     }
 
-    private void emit(Turns current, ShellMsg message) {
-        emitted++;
+    /** Says whether Storm took them all. */
+    private boolean emitTaken(Life current) {
+        if (current.taken.isEmpty()) {
+            return true;
+        }
+        while (!current.taken.isEmpty() && !backpressure.outputIsFull(current.taken.peek().bytes)) {
+            emit(current, current.taken.poll());
+        }
+        emittedAt = System.nanoTime();
+        return current.taken.isEmpty();
+    }
+
+    private void emit(Life current, Message message) {
         Long id = null;
         if (message.getId() != null) {
             id = ++serial;
@@ -157,23 +160,23 @@ public class SpoutHost extends Host implements IRichSpout {
         }
         List<Integer> tasks = collector.emit(message.getStream(), message.getTuple(), id);
         if (message.areTaskIdsNeeded()) {
-            current.child.sendTaskIds(tasks);
+            current.child.output.send(wire -> wire.taskIds(tasks), true);
         }
     }
 
     @Override
     void onStart(Child started) {
-        turns = new Turns(started);
+        life = new Life(started);
     }
 
     @Override
-    boolean onMessage(Child from, ShellMsg message) throws InterruptedException {
+    boolean onMessage(Child from, Message message) throws InterruptedException {
         switch (message.getCommand()) {
             case "sync":
-                turns.close();
+                life.turns.onSync();
                 return true;
             case "emit":
-                turns.addEmit(message);
+                life.turns.add(message);
                 return true;
             default:
                 return false;
@@ -181,18 +184,18 @@ public class SpoutHost extends Host implements IRichSpout {
     }
 
     @Override
-    void onDeath() {
-        Turns last = turns;
-        turns = null;
+    void onDeath(Death death) {
+        Life last = life;
+        life = null;
         if (last != null) {
-            last.abandon();
+            last.turns.abandon();
         }
     }
 
     @Override
     boolean onTick() {
-        Turns current = turns;
-        return current != null && current.awaitsChild();
+        Life current = life;
+        return current != null && !current.heldUp && current.turns.awaitsChild();
     }
 
     @Override
@@ -200,78 +203,33 @@ public class SpoutHost extends Host implements IRichSpout {
         collector.reportError(error);
     }
 
-    /** The commands that one child has yet to answer, and the emits that Storm has yet to take. */
-    private static final class Turns {
-        private static final int MAX_QUEUED_EMITS = 1000;
-
+    /** What belongs to one child, and ends with it. */
+    private static final class Life {
         final Child child;
+        final Turns turns = new Turns();
+        volatile boolean heldUp;
+
+        // Only for the executor thread.
         /** The child's message ids, by the ids that Storm knows. */
         final Map<Long, Object> ids = new HashMap<>();
+        Deque<Message> taken = new ArrayDeque<>();
         boolean active;
+        long lastNext;
+        private long lastSync;
 
-        private List<ShellMsg> emits = new ArrayList<>();
-        private int unanswered;
-        private boolean abandoned;
-
-        Turns(Child child) {
+        Life(Child child) {
             this.child = child;
         }
 
-        void open(String command, Object id, boolean atOnce) {
-            synchronized (this) {
-                unanswered++;
-            }
-            FrameOutput.Frame frame = out -> {
-                out.writeStartObject();
-                out.writeStringField("command", command);
-                out.writeFieldName("id");
-                Json.write(out, id);
-                out.writeEndObject();
-            };
-            if (atOnce) {
-                child.output.send(frame);
-            } else {
-                child.output.sendSoon(frame);
-            }
-        }
-
-        synchronized void close() {
-            if (unanswered > 0 && --unanswered == 0) {
-                notifyAll();
-            }
-        }
-
-        synchronized void abandon() {
-            abandoned = true;
-            notifyAll();
-        }
-
-        synchronized void addEmit(ShellMsg message) throws InterruptedException {
-            while (emits.size() >= MAX_QUEUED_EMITS) {
-                wait();
-            }
-            emits.add(message);
-            if (emits.size() == 1) {
-                notifyAll();
-            }
-        }
-
-        /** The queued emits; null if there are none and, when asked to wait, none are to come. */
-        synchronized List<ShellMsg> takeEmits(boolean await) throws InterruptedException {
-            while (await && emits.isEmpty() && unanswered > 0 && !abandoned) {
-                wait();
-            }
-            if (emits.isEmpty()) {
-                return null;
-            }
-            List<ShellMsg> taken = emits;
-            emits = new ArrayList<>();
-            notifyAll();
-            return taken;
-        }
-
-        synchronized boolean awaitsChild() {
-            return unanswered > 0 && emits.isEmpty();
+        /** Returns the number of the last sync that is to come. With `await`, that one answers this command. */
+        long send(String command, Object argument, boolean await) {
+            // Counted under the output's lock, so before the child can answer.
+            child.output.send(wire -> {
+                if (wire.command(command, argument, await)) {
+                    lastSync = turns.expectSync();
+                }
+            }, await);
+            return lastSync;
         }
     }
 }

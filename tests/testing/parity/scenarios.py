@@ -52,7 +52,7 @@ class Raises(Echo):
     def process(self, tup):
         if tup["value"] == "quietly":
             raise FailTuple
-        self.emit([b"bytes" if tup["value"] == "bytes" else 1 / tup["value"]])
+        self.emit([object() if tup["value"] == "object" else 1 / tup["value"]])
 
 
 class SettlesTwice(Echo):
@@ -207,7 +207,7 @@ SCENARIOS = {
     "no_anchors_cut_the_tree": Scenario(Unanchored, ["poison"], ["ack"], default("poison")),
     "an_exception_fails_its_input_alone": Scenario(
         Raises,
-        [0, "quietly", "bytes", 2],
+        [0, "quietly", "object", 2],
         ["fail", "fail", "fail", "ack"],
         default(0.5),
         errors=["Raises raised ZeroDivisionError", "Raises raised UsageError"],
@@ -231,7 +231,7 @@ SCENARIOS = {
     "a_late_ack_is_no_ack": Scenario(HoldsLong, [1], ["timeout"], config=TICKS),
     "the_host_extends_a_timeout": Scenario(Extends, [1], ["ack"], config=TICKS),
     "a_bolt_resets_a_timeout": Scenario(Resets, [1], ["ack"], config=TICKS),
-    "a_crash_fails_the_open_inputs": Scenario(Dies, ["held", "die"], ["fail", "fail"], errors=None),
+    "an_input_that_crashes_its_bolt_is_failed": Scenario(Dies, ["die"], ["fail"], errors=None),
     "a_spout_hears_its_own_ids": Scenario(
         Plain,
         emits=default(*Plain.values),

@@ -1,0 +1,102 @@
+"""The packed wire: MessagePack, with many tuples or acks to a frame. docs/architecture.md has the format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ormsgpack import packb
+
+from pyshell.protocol import wire
+from pyshell.protocol.json_values import PlainRules
+from pyshell.protocol.packed_values import pack_or_refuse, unpack, unpack_noting
+from pyshell.protocol.values import RowEncoder
+from pyshell.protocol.wire import Incoming, Outgoing, Wire, frame_too_large, unexpected
+
+# No MessagePack starts with this byte, and no text does.
+FRAME_MARK = 0xC1
+HEADER_BYTES = 5
+
+
+class PackedWire(Wire):
+    def __init__(self, streams: Sequence[Mapping[str, Any]]) -> None:
+        """`streams` is the handshake's list. For each it names a reader that is not Python, if it has one."""
+        self._streams = {stream["name"]: (number, stream) for number, stream in enumerate(streams)}
+        self._unfinished = bytearray()
+
+    def feed(self, data: bytes) -> list[Incoming]:
+        buffer, start = self._unfinished, 0
+        buffer += data
+        messages: list[Incoming] = []
+        while start < len(buffer):
+            if buffer[start] != FRAME_MARK:
+                raise unexpected(bytes(buffer[start : start + 200]), "a packed frame")
+            body = start + HEADER_BYTES
+            length = int.from_bytes(buffer[start + 1 : body], "big")
+            if length > wire.MAX_FRAME_BYTES:
+                raise frame_too_large()
+            if body + length > len(buffer):
+                break
+            start = body + length
+            with memoryview(buffer) as view:
+                messages += _messages_of(view[body:start].tobytes())
+        del buffer[:start]
+        return messages
+
+    def finish(self) -> None:
+        """`feed` has refused all but the start of a frame."""
+
+    def encode(self, messages: list[Outgoing]) -> bytes:
+        return packb(messages)
+
+    def address(self, stream: str, task: int | None) -> int:
+        return self._streams[stream][0] + ((task or 0) << 32)
+
+    def row_encoder(self, stream: str) -> RowEncoder:
+        described = self._streams[stream][1]
+        if described["reader"] is None:
+            return pack_or_refuse
+        plain_row = PlainRules(described["reader"], takes_bytes=described["bytes"]).plain_row
+        return lambda row: pack_or_refuse(plain_row(row))
+
+    def decode_row(self, encoded: bytes) -> list[Any]:
+        row: list[Any] = unpack(encoded)
+        return row
+
+
+def _messages_of(data: bytes) -> Sequence[Incoming]:
+    failures: list[Exception] = []
+    try:
+        frame = unpack_noting(data, failures)
+    except ValueError as error:
+        raise unexpected(data[:200], f"a packed frame ({error})") from None
+    match frame:
+        case ["inputs", str() | None, str(), int(), int(first), list(rows)] if _all_are(list, rows):
+            ids = list(map(str, range(first, first + len(rows))))
+            return [*_each_alone(frame[:4], ids, rows)] if failures else [(*frame[:4], ids, rows)]
+        case ["ack" | "fail" | "task_ids", list(numbers)] if _all_are(int, numbers):
+            return [tuple(frame)]
+        case ["next", int()] | ["sync", bool()] | ["activate" | "deactivate"]:
+            return [tuple(frame)]
+    raise unexpected(frame, "a packed frame")
+
+
+def _all_are(kind: type, items: list[Any]) -> bool:
+    return set(map(type, items)) <= {kind}
+
+
+def _each_alone(head: list[Any], ids: list[str], rows: list[Any]) -> Iterator[Incoming]:
+    for tup_id, row in zip(ids, rows, strict=True):
+        error = _error_in(row)
+        yield (*head, [tup_id], [row]) if error is None else ("unreadable", head[1], tup_id, error)
+
+
+def _error_in(row: list[Any]) -> Exception | None:
+    unvisited = [row]
+    while unvisited:
+        value = unvisited.pop()
+        if isinstance(value, Exception):
+            return value
+        if isinstance(value, list | dict):
+            unvisited += value.values() if isinstance(value, dict) else value
+    return None
