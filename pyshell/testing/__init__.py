@@ -1,7 +1,8 @@
 """Drives one spout or bolt in process, through the real codec and loops, as strictly as Storm."""
 
 from pyshell.testing.bolt import BoltHarness
+from pyshell.testing.function import FunctionHarness
 from pyshell.testing.host import Emit, WorkerHalted
 from pyshell.testing.spout import SpoutHarness
 
-__all__ = ["BoltHarness", "Emit", "SpoutHarness", "WorkerHalted"]
+__all__ = ["BoltHarness", "Emit", "FunctionHarness", "SpoutHarness", "WorkerHalted"]

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from ujson import dumps, loads
 
 from pyshell.components import Component, Stream, declared_streams
+from pyshell.drpc.calls import REPLIES, REPLY_FIELDS, RETURN_INFO
 from pyshell.errors import UsageError
 from pyshell.protocol.agreement import packed_wire
 from pyshell.protocol.handshake import Handshake
@@ -51,7 +52,9 @@ def make_handshake(
     counts = {**dict.fromkeys(sources, 1), **subscribers, name: task[1]}
     # Storm numbers the tasks in the order of their components' names.
     owners = [owner for owner in sorted(counts) for _ in range(counts[owner])]
-    streams = declared_streams(component).values()
+    streams = list(declared_streams(component).values())
+    if any(RETURN_INFO in stream.fields for read in sources.values() for stream in read.values()):
+        streams.append(Stream(REPLY_FIELDS, REPLIES))
     context = {
         "taskid": owners.index(name) + 1 + task[0],
         "componentid": name,
