@@ -14,6 +14,7 @@ from pyshell.deploy.moving_over import for_older_topology, replacement
 from pyshell.deploy.resources import PACKAGE
 from pyshell.deploy.targets import local_target
 from pyshell.errors import UsageError
+from pyshell.runtime.reporter import path_hint
 from pyshell.topology import Topology, load_topology, loader
 
 
@@ -47,7 +48,7 @@ def load_project(file: Path, args: Sequence[str] = (), project: Path | None = No
                 raise
             raise UsageError(f"{last.filename}, line {last.lineno}: {error}") from None
         lines = [*traceback.format_list(theirs), *traceback.format_exception_only(error)]
-        lines.append(replacement(error) or _where_to_look(error, root))
+        lines.append(replacement(error) or path_hint(error, str(root)) or _where_to_look(error, root))
         raise UsageError(f"{file} does not load:\n{''.join(lines).rstrip()}") from None
 
 

@@ -1,65 +1,20 @@
-"""Moves the protocol off descriptors 0 and 1, and catches whatever else is written to 1 and 2."""
+"""Moves the protocol off descriptors 0 and 1, so that nothing else can read or write it."""
 
 from __future__ import annotations
 
 import atexit
-import fcntl
 import os
 import select
 import stat
 import sys
-import threading
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
 from pyshell.errors import StormWentAwayError
+from pyshell.runtime.capture import Capture
 
 READ_BYTES = 2**16
-LONGEST_LINE = 30_000
-_DRAINED = "\0drained\0\n"
-
-
-class Capture:
-    """A pipe behind descriptors 1 and 2, read all the time, because a stock host lets stderr fill up."""
-
-    def __init__(self) -> None:
-        self.early_lines: deque[str] = deque(maxlen=10_000)
-        self._sink: Callable[[str], None] = self.early_lines.append
-        self.forwarding = False
-        self._lock = threading.Lock()
-        self._drained = threading.Event()
-        source, self.entry = os.pipe()
-        # Room for C code that prints while it holds the GIL. Linux only, and within the user's quota.
-        with suppress(AttributeError, OSError):
-            fcntl.fcntl(self.entry, fcntl.F_SETPIPE_SZ, 2**20)
-        redirect_output(self.entry)
-        threading.Thread(target=self._read, args=(source,), name="pyshell-capture", daemon=True).start()
-
-    def forward_to(self, sink: Callable[[str], None]) -> None:
-        with self._lock:
-            self._sink, self.forwarding = sink, True
-            while self.early_lines:
-                sink(self.early_lines.popleft())
-
-    def drain(self) -> None:
-        """Waits briefly until all that was printed has reached the sink."""
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError):
-                stream.flush()
-        self._drained.clear()
-        os.write(self.entry, _DRAINED.encode())
-        self._drained.wait(1)
-
-    def _read(self, source: int) -> None:
-        with open(source, encoding="utf-8", errors="backslashreplace") as lines:
-            while line := lines.readline(LONGEST_LINE):
-                if text := line.removesuffix(_DRAINED):
-                    with self._lock:
-                        self._sink(text.removesuffix("\n"))
-                if text != line:
-                    self._drained.set()
+_LAST_WORDS_BYTES = 30_000
 
 
 class Pipes:
@@ -68,13 +23,14 @@ class Pipes:
         self._nowhere = os.open(os.devnull, os.O_RDWR)
         os.dup2(self._nowhere, 0)
         self.capture = Capture()
+        redirect_output(self.capture.entry)
         sys.stdout.flush()
         sys.stdout, sys.stderr = (
             open(descriptor, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
             for descriptor in (1, 2)
         )
         os.register_at_fork(after_in_child=self._disown)
-        atexit.register(self._show_early_output)
+        atexit.register(self._show_last_output)
 
     def read(self, timeout: float | None) -> bytes | None:
         if timeout is not None and not select.select([self.input], [], [], timeout)[0]:
@@ -94,16 +50,16 @@ class Pipes:
         poller.register(self.input, select.POLLHUP)
         return bool(poller.poll(0))
 
-    def _show_early_output(self) -> None:
-        """A process that ends before the handshake explains itself on stderr, which Storm reports."""
+    def _show_last_output(self) -> None:
+        """Runs after the user's own exit handlers, which may print too."""
+        self.capture.drain()
+        # A process that ends before the handshake explains itself on stderr, which Storm reports.
         if not self.capture.forwarding:
-            self.capture.drain()
-            last_words = "".join(f"{line}\n" for line in self.capture.early_lines)
-            os.write(self.stderr, last_words.encode()[-LONGEST_LINE:])
+            os.write(self.stderr, self.capture.early_output().encode()[-_LAST_WORDS_BYTES:])
 
     def _disown(self) -> None:
         """A forked child must not write frames, nor keep the pipes open after we die."""
-        atexit.unregister(self._show_early_output)
+        atexit.unregister(self._show_last_output)
         for descriptor in (self.input, self.output):
             os.dup2(self._nowhere, descriptor, inheritable=False)
 

@@ -16,12 +16,13 @@ from typing import Any, NoReturn, Protocol
 
 from ujson import dumps
 
-from pyshell.errors import ProtocolError, StormWentAwayError
+from pyshell.errors import ProtocolError, StormWentAwayError, UsageError
 from pyshell.protocol.agreement import packed_wire
 from pyshell.protocol.handshake import Handshake
 from pyshell.protocol.json_wire import JsonWire
 from pyshell.protocol.wire import command, shorten
 from pyshell.runtime.ending import Ending
+from pyshell.runtime.green_threads import green_threads_problem
 from pyshell.runtime.inbox import Inbox
 from pyshell.runtime.log_settings import apply_log_settings
 from pyshell.runtime.outbox import Outbox
@@ -75,12 +76,14 @@ class Process:
         self._pid = os.getpid()
         self._loop: Loop | None = None
         self._dump_to = pipes.stderr
+        self._show_output: Callable[[str], None] = session.reporter.output
         if path := os.environ.pop("PYSHELL_MONITOR", None):
             from pyshell.runtime.monitor import Monitor  # Keeps `socket` off a cluster's start-up.
 
             monitor = Monitor(path)
             session.reporter.mirror = monitor.send
             self._dump_to = monitor.fileno()
+            self._show_output = lambda lines: monitor.send("output", text=lines)
         self._ending = Ending(pipes, session, self._dump_to)
 
     def run(self, load: Callable[[str], Servable]) -> int:
@@ -91,6 +94,10 @@ class Process:
                 self._set_up()
                 loop = load(session.handshake.context.component_id)._attach(session)
                 loop.start()
+                if patched := green_threads_problem():
+                    if session.launched:
+                        raise UsageError(patched)
+                    session.reporter.warn_once(patched)  # A script that manages all the same goes on.
                 self._loop = loop
                 while True:
                     loop.step()
@@ -116,7 +123,7 @@ class Process:
         context = session.handshake.context
         session.reporter.mirror("start", component=context.component_id, task=context.task_id, pid=self._pid)
         faulthandler.enable(self._dump_to)
-        self._pipes.capture.forward_to(session.reporter.output)
+        self._pipes.capture.forward_to(self._show_output)
         logging.getLogger().addHandler(StormHandler(session.reporter))
         apply_log_settings(session.handshake)
         watchdog = Watchdog(session, self._dump_to, self._on_stall)
@@ -150,7 +157,7 @@ class Process:
     def _report_crash(self, text: str) -> None:
         session = self._session
         self._ending.begin()
-        self._pipes.capture.drain()
+        self._pipes.capture.drain(timeout=1)
         session.reporter.mirror("crash", text=text)
         with suppress(StormWentAwayError, ProtocolError, OSError):
             session.outbox.send(command("error", msg=shorten(text)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from pyshell.runtime.outbox import Outbox
 # Storm itself keeps no more errors than this.
 REPORTS_PER_PERIOD = 5
 PERIOD = 10.0
+_PRINTED_CHARS = 30_000
 
 _ERRORS = logging.getLogger("pyshell.errors")
 _ERRORS.addHandler(logging.NullHandler())
@@ -54,9 +56,11 @@ class Reporter:
         self.mirror("log", level=level, text=text)
         self._send(log_command(text, level))
 
-    def output(self, line: str) -> None:
-        self.mirror("output", text=line)
-        self._send(log_command(line, "info"))
+    def output(self, lines: str) -> None:
+        """Logs what was printed: a record for each line, or several for one that a record could not hold."""
+        for line in lines.split("\n"):
+            for start in range(0, len(line) or 1, _PRINTED_CHARS):
+                self._send(log_command(line[start : start + _PRINTED_CHARS], "info"))
 
     def warn(self, text: str) -> None:
         if self._throttles["warnings"].allows():
@@ -114,4 +118,16 @@ class StormHandler(logging.Handler):
 
 
 def describe(error: BaseException) -> str:
-    return "".join(traceback.format_exception(error)).rstrip()
+    return "".join([*traceback.format_exception(error), path_hint(error)]).rstrip()
+
+
+def path_hint(error: BaseException, project: str = ".") -> str:
+    """streamparse starts components in src/, so the relative paths of its projects lead astray here."""
+    path = error.filename if isinstance(error, FileNotFoundError) else None
+    if (
+        not isinstance(path, str)
+        or os.path.isabs(path)
+        or not os.path.exists(os.path.join(project, "src", path))
+    ):
+        return ""
+    return f"Components start in the project's top folder, not in src/: write {os.path.join('src', path)!r}."

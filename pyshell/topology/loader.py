@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from pyshell.errors import UsageError
-from pyshell.green_threads import refuse_green_threads
+from pyshell.runtime.green_threads import green_threads_problem
 from pyshell.topology.graph import Topology
 from pyshell.topology.state import connect_state
 
@@ -48,7 +48,8 @@ def load_topology(
     try:
         module = _run_file(file, root)
     finally:
-        refuse_green_threads()
+        if patched := green_threads_problem():
+            raise UsageError(patched)
 
     found = {value: key for key, value in vars(module).items() if isinstance(value, Topology)}
     if not found:

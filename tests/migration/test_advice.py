@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from uv import find_uv_bin
@@ -9,6 +10,7 @@ from uv import find_uv_bin
 from pyshell import UsageError
 from pyshell.deploy.user_code import load_project
 from tests.support.cluster import pyshell
+from tests.support.pipes import Piped, tuple_frame
 from tests.support.projects import write_files
 
 LINES = "from pyshell import Spout, Topology\nclass Lines(Spout): pass\n"
@@ -44,6 +46,16 @@ def test_the_error_gives_the_replacement_and_no_false_lead(tmp_path, name, sourc
     assert "--project" not in str(refusal.value) and "requirements" not in str(refusal.value)
 
 
+def test_a_path_that_was_right_from_src_is_corrected_at_import_and_in_a_handler(tmp_path):
+    write_files(tmp_path, {"src/data/words.txt": "", "flow.py": "open('data/words.txt')"})
+    with pytest.raises(UsageError, match=r"not in src/: write 'src/data/words\.txt'"):
+        load_project(tmp_path / "flow.py")
+    with closing(Piped(tmp_path, "class It(Bolt):\n    def process(self, tup): open(tup['x'])")) as bolt:
+        bolt.send(tuple_frame(1, "data/words.txt"), tuple_frame(2, "data/none.txt"))
+        assert bolt.until("error")["msg"].endswith("write 'src/data/words.txt'.")
+        assert "src/" not in bolt.until("error")["msg"].splitlines()[-1]
+
+
 @pytest.fixture(scope="module")
 def green(tmp_path_factory):
     folder = tmp_path_factory.mktemp("green")
@@ -60,3 +72,24 @@ def test_monkey_patching_is_refused_with_a_pointer_to_async_bolts(tmp_path, gree
     result = pyshell("jar", "flow.py", cwd=tmp_path, env=green)
     assert result.returncode == 1
     assert "use an AsyncBolt" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("launched", "command"), [(True, "error"), (False, "log")])
+def test_patching_in_initialize_ends_a_topologys_task_and_warns_a_script(
+    tmp_path, green, monkeypatch, launched, command
+):
+    monkeypatch.setenv("PYTHONPATH", green["PYTHONPATH"], prepend=":")
+    source = """
+        from pyshell.runtime.process import serve
+        class It(SourceSpout):
+            def initialize(self, conf, context):
+                from gevent import monkey
+                monkey.patch_all()
+            def source(self):
+                yield [1]
+    """
+    with closing(Piped(tmp_path, source, start=f"serve(lambda name: It(), launched={launched})")) as spout:
+        while "use an AsyncBolt" not in spout.until(command)["msg"]:
+            pass
+        if launched:
+            assert spout.wait() == 1

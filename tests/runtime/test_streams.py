@@ -53,6 +53,16 @@ def test_a_flood_on_stderr_does_not_block_although_the_host_never_reads_it(piped
     assert sum(map(len, spout.all("log", "msg"))) == 3_000_000
 
 
+def test_all_that_close_prints_is_logged_line_by_line(piped):
+    bolt = piped(r"""
+        class It(Bolt):
+            def close(self):
+                print("".join(f"{n} 风暴\r\n\n" for n in range(20_000)), end="")
+    """)
+    assert bolt.finish() == 0
+    assert bolt.all("log", "msg") == [line for n in range(20_000) for line in (f"{n} 风暴", "")]
+
+
 def test_logging_keeps_its_level(piped):
     bolt = piped("""
         import logging

@@ -36,8 +36,9 @@ def test_for_does_not_count_a_slow_initialize_and_a_paused_reader_loses_nothing(
     assert lines == [f"line {n} {'.' * 2000}" for n in range(300)]
 
 
-def test_all_that_close_prints_arrives(unread):
-    assert re.findall(r"(?m)^tail (\d+)$", unread.stdout) == list(map(str, range(5_000)))
+def test_all_that_is_printed_at_the_end_arrives_in_whole_lines(unread):
+    assert re.findall(r"(?m)^tail (\d+)$", unread.stdout) == list(map(str, range(200_000)))
+    assert unread.stdout.endswith(f"\nat exit {'x' * 100_000}\n")
 
 
 def test_an_error_about_a_huge_value_is_shortened(unread):

@@ -1,5 +1,6 @@
 """Is slow to start, slow to close, and says far more than a pipe holds."""
 
+import atexit
 import sys
 import time
 from pathlib import Path
@@ -28,7 +29,8 @@ class Talker(Bolt):
             float("x y " * 1_000_000)
 
     def close(self):
-        print("\n".join(f"tail {n}" for n in range(5_000)))
+        print("\n".join(f"tail {n}" for n in range(200_000)))
+        atexit.register(print, "at exit", "x" * 100_000)
 
 
 class Closer(Bolt):
