@@ -1,18 +1,26 @@
 """Prints the tables of docs/performance.md: python -m benchmarks [--rounds N] [PART ...]"""
 
+from functools import partial
+
 import click
 
-from benchmarks import async_bolt, chart, pipes, word_count
-from benchmarks.setting import HERE, alternate, print_table
+from benchmarks import async_bolt, chart, pipes, real_storm
+from benchmarks.setting import HERE, RELEASED, alternate, print_table
 
 OVER_PIPES = ["pyshell", "no checks", "pystorm", "storm.py"]
 
 
+def on_storm(work, rounds):
+    results = alternate(partial(real_storm.measure, work), real_storm.CONTENDERS_BY_WORK[work], rounds)
+    print_table(work.capitalize(), results)
+    if work == "records":
+        rates = {name: figures["Messages/s"] for name, figures in results.items()}
+        (HERE.parent / "docs/records.svg").write_text(chart.draw(rates))
+
+
 def storm(rounds):
-    results = alternate(word_count.measure, word_count.CONTENDER_NAMES, rounds)
-    print_table("Word count", results)
-    rates = {name: figures["Messages/s"] for name, figures in results.items()}
-    (HERE.parent / "docs/word-count.svg").write_text(chart.draw(rates))
+    for work in real_storm.CONTENDERS_BY_WORK:
+        on_storm(work, rounds)
 
 
 def over_pipes(rounds):
@@ -20,7 +28,8 @@ def over_pipes(rounds):
         print_table(
             title, alternate(lambda name, size=size: pipes.throughput(name, size), OVER_PIPES, rounds)
         )
-    print_table("One process", alternate(pipes.footprint, OVER_PIPES, 3 * rounds))
+    print_table("Records", alternate(pipes.records, ["pyshell", RELEASED, "pystorm"], rounds))
+    print_table("One process", alternate(pipes.footprint, ["pyshell, packed wire", *OVER_PIPES], 3 * rounds))
 
 
 def memory(rounds):

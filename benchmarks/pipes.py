@@ -11,9 +11,11 @@ import zipfile
 from contextlib import contextmanager, suppress
 from functools import cache
 
+import ormsgpack
 import psutil
 
-from benchmarks.setting import CONTENDERS, PEER_SCRIPTS, PYSHELL, WORK, prepare, sentences
+from benchmarks import setting
+from benchmarks.setting import CONTENDERS, PEER_SCRIPTS, PYSHELL, RELEASED, WORK, prepare, sentences
 
 END = b"\nend\n"
 SECONDS = 1.5
@@ -22,12 +24,12 @@ NEXT = b'{"command":"next","id":""}' + END
 
 
 @cache
-def our_resources():
+def our_resources(program=PYSHELL):
     """pyshell runs as a worker runs it: from an unpacked jar, through the launcher."""
-    jar, folder = WORK / "pipes.jar", WORK / "unpacked"
+    jar, folder = WORK / "pipes.jar", WORK / f"unpacked-{program.parents[1].name}"
     version = "{}.{}".format(*sys.version_info)
-    command = [PYSHELL, "jar", CONTENDERS / "over_pipes.py", "-o", jar, "--python-version", version]
-    subprocess.run(command, env=prepare({"sentences": []})[1], check=True, stdout=subprocess.DEVNULL)
+    command = [program, "jar", CONTENDERS / "over_pipes.py", "-o", jar, "--python-version", version]
+    subprocess.run(command, env=prepare({"rows": []})[1], check=True, stdout=subprocess.DEVNULL)
     shutil.rmtree(folder, ignore_errors=True)
     with zipfile.ZipFile(jar) as archive:
         archive.extractall(folder)
@@ -35,25 +37,32 @@ def our_resources():
 
 
 def command_for(contender, role):
-    if contender == "pyshell":
-        return [sys.executable, our_resources() / "pyshell_launcher.py"]
+    if contender not in PEER_SCRIPTS:
+        program = setting.released_pyshell() if contender == RELEASED else PYSHELL
+        return [sys.executable, our_resources(program) / "pyshell_launcher.py"]
     return [sys.executable, PEER_SCRIPTS[contender], role]
 
 
 def handshake(folder, role, conf=None):
+    fields = ["key", "payload"] if role == "change" else ["text"]
     context = {
         "taskid": 2,
         "componentid": role,
         "task->component": {"1": "up", "2": role, "3": "down"},
-        "source->stream->fields": {"up": {"default": ["sentence"]}},
-        "stream->outputfields": {"default": ["word"]},
+        "source->stream->fields": {"up": {"default": fields}},
+        "stream->outputfields": {"default": fields},
         "stream->target->grouping": {"default": {"down": {"type": "SHUFFLE"}}},
     }
-    conf = {"topology.name": "benchmark", "pystorm.log.level": "error", **(conf or {})}
+    conf = {
+        "topology.name": "benchmark",
+        "pystorm.log.level": "error",
+        "pyshell.wire": "json",
+        **(conf or {}),
+    }
     greeting = {"pidDir": str(folder), "conf": conf, "context": context}
-    return (
-        json.dumps({**greeting, "pyshell": ["stderr", "restart", "reset_timeout", "metrics"]}).encode() + END
-    )
+    greeting["pyshell"] = ["stderr", "restart", "reset_timeout", "metrics", "packed"]
+    greeting["streams"] = [{"name": "default", "reader": None, "bytes": True}]
+    return json.dumps(greeting).encode() + END
 
 
 class Child:
@@ -83,7 +92,7 @@ class Child:
 
 @contextmanager
 def started(command, role, size, conf=None):
-    folder, env = prepare({"sentences": sentences(size), "warm_up": 1e9})
+    folder, env = prepare({"rows": [[each] for each in sentences(size)], "warm_up": 1e9})
     start = time.perf_counter()
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
     try:
@@ -98,32 +107,36 @@ def started(command, role, size, conf=None):
             pass
 
 
-def tuple_frames(texts, replies=0):
+def tuple_frames(rows, replies=0):
     frames = (
-        {"id": str(number), "comp": "up", "stream": "default", "task": 1, "tuple": [text]}
-        for number, text in enumerate(texts)
+        {"id": str(number), "comp": "up", "stream": "default", "task": 1, "tuple": row}
+        for number, row in enumerate(rows)
     )
     return b"".join(json.dumps(frame).encode() + END + TASK_IDS * replies for frame in frames)
 
 
 def bolt_rounds(child, contender, role, size):
-    """Yields the number of tuples in each round, once all are acked and their emits are checked."""
     texts = sentences(size) * (20 if size < 1000 else 1)
-    words = [word for text in texts for word in (text.split() if role == "split" else [text])]
-    block = tuple_frames(texts, replies=len(words) // len(texts) if contender == "storm.py" else 0)
+    words = [[word] for text in texts for word in (text.split() if role == "split" else [text])]
+    return checked_rounds(child, contender, [[text] for text in texts], words)
+
+
+def checked_rounds(child, contender, rows, expected):
+    """Yields the number of tuples in each round, once all are acked and their emits are checked."""
+    block = tuple_frames(rows, replies=len(expected) // len(rows) if contender == "storm.py" else 0)
     while True:
         writer = threading.Thread(target=child.write, args=[block])
         writer.start()
         output, acks = [], 0
-        while acks < len(texts):
+        while acks < len(rows):
             output.append(child.read())
             acks += output[-1].count(b'"ack"')
         writer.join()
         frames = json.loads(b"[%b0]" % b"".join(output).replace(END, b","))[:-1]
         emits = [frame for frame in frames if frame["command"] == "emit"]
-        assert [emit["tuple"] for emit in emits] == [[word] for word in words]
+        assert [emit["tuple"] for emit in emits] == expected
         assert all(len(emit["anchors"]) == 1 for emit in emits)
-        yield len(texts)
+        yield len(rows)
 
 
 def turn(child, acks, replies=False):
@@ -178,10 +191,41 @@ def throughput(contender, size):
     return figures
 
 
+def records(contender):
+    rows = setting.records() * 5
+    expected = [
+        [key, {**event, "total": sum(item["quantity"] * item["cents"] for item in event["items"])}]
+        for key, event in rows
+    ]
+    with started(command_for(contender, "change"), "change", 100) as child:
+        return {"Changing bolt": per_cpu_second(child, checked_rounds(child, contender, rows, expected))}
+
+
 def footprint(contender):
-    with started(command_for(contender, "split"), "split", 100) as child:
-        next(bolt_rounds(child, contender, "split", 100))
+    packed = contender.endswith("packed wire")
+    conf = {"pyshell.wire": "packed"} if packed else {}
+    with started(command_for(contender, "split"), "split", 100, conf) as child:
+        if packed:
+            split_packed(child, [[text] for text in sentences(100)] * 20)
+        else:
+            next(bolt_rounds(child, contender, "split", 100))
         return {"To the handshake, ms": child.start_up * 1000, "Resident, MB": child.megabytes()}
+
+
+def packed_frames(rows):
+    """Runs of 100 inputs, and a request for a sync."""
+    runs = [["inputs", "up", "default", 1, at, rows[at : at + 100]] for at in range(0, len(rows), 100)]
+    bodies = map(ormsgpack.packb, [*runs, ["sync", False]])
+    return b"".join(b"\xc1" + len(body).to_bytes(4, "big") + body for body in bodies)
+
+
+def split_packed(child, rows):
+    threading.Thread(target=child.write, args=[packed_frames(rows)]).start()
+    output = b""
+    while b'"sync"' not in output:
+        data = child.process.stdout.read1(2**20)
+        assert data, "the component died"
+        output += data
 
 
 def cost_by_pending(pending):
@@ -216,13 +260,13 @@ def memory(case):
 def instructions_per_tuple():
     """By callgrind: the difference between a long and a short run of the split bolt."""
     command = command_for("pyshell", "split")
-    folder, env = prepare({"sentences": []})
+    folder, env = prepare({"rows": []})
 
     def count(tuples):
         # Time runs about 50 times slower under valgrind, so nothing may time out.
         conf = {"supervisor.worker.timeout.secs": 3600, "supervisor.worker.shutdown.sleep.secs": 60}
         (folder / "input").write_bytes(
-            handshake(folder, "split", conf) + tuple_frames(sentences(100) * tuples)
+            handshake(folder, "split", conf) + tuple_frames([[each] for each in sentences(100)] * tuples)
         )
         valgrind = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={folder}/callgrind"]
         with open(folder / "input", "rb") as stdin:

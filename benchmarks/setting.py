@@ -1,5 +1,6 @@
 """What the benchmarks share: the peers, the input, and how repeated runs are summed up."""
 
+import io
 import json
 import os
 import random
@@ -7,6 +8,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tarfile
 import zipfile
 from functools import cache
 from pathlib import Path
@@ -19,6 +21,7 @@ HERE = Path(__file__).parent
 CONTENDERS = HERE / "contenders"
 WORK = HERE.parent / "build" / "bench"
 PYSHELL = Path(sys.executable).with_name("pyshell")
+RELEASED = "ad962c8"
 PEER_SCRIPTS = {
     "pystorm": CONTENDERS / "with_pystorm.py",
     "storm.py": CONTENDERS / "with_storm_py.py",
@@ -35,6 +38,63 @@ def installed_peers():
     with zipfile.ZipFile(jar) as archive:
         (folder / "storm.py").write_bytes(archive.read("resources/storm.py"))
     return folder
+
+
+@cache
+def released_pyshell():
+    """The `pyshell` command of the last release, in a virtual environment of its own."""
+    source, environment = WORK / "released-source", WORK / "released"
+    archive = subprocess.run(["git", "archive", RELEASED], cwd=HERE.parent, check=True, capture_output=True)
+    shutil.rmtree(source, ignore_errors=True)
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(source, filter="data")
+    uv = [find_uv_bin(), "--quiet"]
+    subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, environment], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", environment, source, "numpy"], check=True)
+    return environment / "bin/pyshell"
+
+
+def records():
+    """A key and a nested event of about 600 bytes as JSON."""
+    choose = random.Random(1)
+
+    def item():
+        sku = choose.randrange(10**6)
+        return {
+            "sku": f"SKU-{sku:06}",
+            "title": f"Product {sku}",
+            "quantity": choose.randint(1, 5),
+            "cents": sku,
+        }
+
+    def event(user):
+        place = {
+            "city": choose.choice(["Málaga", "Leeds", "Graz"]),
+            "lat": choose.uniform(35, 60),
+            "lon": 4.25,
+        }
+        return {
+            "id": f"{choose.getrandbits(128):032x}",
+            "type": "purchase",
+            "time": 1.7e9 + choose.random() * 1e6,
+            "user": {
+                "id": user,
+                "email": f"user{user}@example.com",
+                "tags": ["new", "mobile"],
+                "place": place,
+            },
+            "items": [item() for _ in range(choose.randint(3, 5))],
+            "paid": True,
+            "coupon": None,
+        }
+
+    return [[f"user-{user}", event(user)] for user in range(100)]
+
+
+def vectors():
+    """A key and 768 numbers, which each contender makes float32."""
+    choose = random.Random(1)
+    return [[f"doc-{n}", [n + 1, *(choose.gauss(0, 1) for _ in range(767))]] for n in range(100)]
 
 
 def sentences(size):

@@ -11,8 +11,36 @@ from pathlib import Path
 
 FOLDER = Path(os.environ["BENCH_FOLDER"])
 PLAN = json.loads((FOLDER / "plan.json").read_text())
-SENTENCES = PLAN["sentences"]
+WORK = PLAN.get("work", "words")
+ROWS = PLAN["rows"]
 LAST_WORD = "END"
+# Whether the contender can emit an array. The others send a list, as their users must.
+SENDS_ARRAYS = PLAN.get("sends_arrays")
+
+if WORK == "vectors":
+    import numpy
+
+    ROWS = [[key, numpy.array(vector, "f4")] for key, vector in ROWS]
+
+
+def sendable(row):
+    return row if WORK != "vectors" or SENDS_ARRAYS else [row[0], row[1].tolist()]
+
+
+def changed(key, payload):
+    """What the first bolt emits for a record or a vector."""
+    if WORK == "vectors":
+        return sendable([key, numpy.asarray(payload, "f4") * 2])
+    total = 0
+    for item in payload["items"]:
+        total += item["quantity"] * item["cents"]
+    payload["total"] = total
+    return [key, payload]
+
+
+def amount(payload):
+    """What the second bolt reads from it."""
+    return int(numpy.asarray(payload, "f4")[0]) if WORK == "vectors" else payload["total"]
 
 
 def save(name, result):
@@ -28,7 +56,7 @@ class Load:
         self._turns = self._phases()
 
     def due(self):
-        """The (id, sentence) pairs to emit now."""
+        """The (id, values) pairs to emit now."""
         return next(self._turns, ())
 
     def on_ack(self, message_id):
@@ -38,7 +66,8 @@ class Load:
 
     def _take(self, count):
         first, self.sent = self.sent, self.sent + count
-        return [(str(number), SENTENCES[number % len(SENTENCES)]) for number in range(first, self.sent)]
+        due = [(str(number), ROWS[number % len(ROWS)]) for number in range(first, self.sent)]
+        return [(each, sendable(row)) for each, row in due] if WORK == "vectors" else due
 
     def _full_load(self, seconds):
         start, acked = time.perf_counter(), self.acked
@@ -62,4 +91,4 @@ class Load:
             yield self._take(1)
         yield from self._drain()
         save("spout.json", {"rate": rate, "sent": self.sent, "latencies": self.latencies})
-        yield [("last", LAST_WORD)]
+        yield [("last", [LAST_WORD, *ROWS[0][1:]])]

@@ -2,7 +2,8 @@
 
 import os
 
-from with_pyshell import Count, Sentences, Split
+from load import WORK
+from with_pyshell import Change, Count, Records, Sentences, Split, Sum
 
 from pyshell.topology import JavaComponent, ShellComponent, Topology
 
@@ -18,6 +19,11 @@ def component(role, ours):
 
 
 topology = Topology("benchmark", {"topology.testing.always.try.serialize": False})
-sentences = topology.spout("spout", component("spout", Sentences()))
-words = topology.bolt("split", component("split", Split()), inputs=sentences.shuffle())
-topology.bolt("count", component("count", Count()), inputs=words.fields("word"))
+if WORK == "words":
+    sentences = topology.spout("spout", component("spout", Sentences()))
+    words = topology.bolt("split", component("split", Split()), inputs=sentences.shuffle())
+    topology.bolt("count", component("count", Count()), inputs=words.fields("word"))
+else:
+    records = topology.spout("spout", component("spout", Records()))
+    changed = topology.bolt("change", component("change", Change()), inputs=records.shuffle())
+    topology.bolt("sum", component("sum", Sum()), inputs=changed.fields("key"))

@@ -29,7 +29,7 @@ out.append(f'{{"pid":{os.getpid()}}}\nend\n')
 for frame in frames:
     if role == "spout":
         if frame["command"] == "next":
-            out += [f'{EMIT}"id":"{each}","tuple":[{dumps(text)}]}}\nend\n' for each, text in load.due()]
+            out += [f'{EMIT}"id":"{each}","tuple":{dumps(row)}}}\nend\n' for each, row in load.due()]
         elif frame["command"] == "ack":
             load.on_ack(frame["id"])
         out.append(SYNC)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from load import LAST_WORD, Load, save
+from load import LAST_WORD, Load, amount, changed, save
 
 from pyshell import Bolt, ReliableSpout
 
@@ -15,11 +15,15 @@ class Sentences(ReliableSpout):
         self.load = Load()
 
     def next_tuple(self):
-        for message_id, sentence in self.load.due():
-            self.emit([sentence], tup_id=message_id)
+        for message_id, values in self.load.due():
+            self.emit(values, tup_id=message_id)
 
     def ack(self, tup_id):
         self.load.on_ack(tup_id)
+
+
+class Records(Sentences):
+    outputs = ["key", "payload"]
 
 
 class Pass(Bolt):
@@ -45,4 +49,19 @@ class Count(Bolt):
         word = tup.values[0]
         self.counts[word] += 1
         if word == LAST_WORD:
+            save("counts.json", self.counts)
+
+
+class Change(Bolt):
+    outputs = ["key", "payload"]
+
+    def process(self, tup):
+        self.emit(changed(*tup.values))
+
+
+class Sum(Count):
+    def process(self, tup):
+        key, payload = tup.values
+        self.counts[key] += amount(payload)
+        if key == LAST_WORD:
             save("counts.json", self.counts)

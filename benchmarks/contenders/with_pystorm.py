@@ -4,7 +4,7 @@
 import sys
 from collections import Counter
 
-from load import LAST_WORD, Load, save
+from load import LAST_WORD, Load, amount, changed, save
 from pystorm import Bolt, ReliableSpout
 
 
@@ -13,8 +13,8 @@ class Sentences(ReliableSpout):
         self.load = Load()
 
     def next_tuple(self):
-        for message_id, sentence in self.load.due():
-            self.emit([sentence], tup_id=message_id)
+        for message_id, values in self.load.due():
+            self.emit(values, tup_id=message_id)
 
     def ack(self, tup_id):
         super().ack(tup_id)
@@ -43,4 +43,19 @@ class Count(Bolt):
             save("counts.json", self.counts)
 
 
-{"spout": Sentences, "pass": Pass, "split": Split, "count": Count}[sys.argv[1]]().run()
+class Change(Bolt):
+    def process(self, tup):
+        self.emit(changed(*tup.values))
+
+
+class Sum(Count):
+    def process(self, tup):
+        key, payload = tup.values
+        self.counts[key] += amount(payload)
+        if key == LAST_WORD:
+            save("counts.json", self.counts)
+
+
+{"spout": Sentences, "pass": Pass, "split": Split, "count": Count, "change": Change, "sum": Sum}[
+    sys.argv[1]
+]().run()

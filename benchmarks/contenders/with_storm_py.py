@@ -14,9 +14,9 @@ class Sentences(storm.Spout):
         self.cache = {}
 
     def nextTuple(self):
-        for message_id, sentence in self.load.due():
-            self.cache[message_id] = [sentence]
-            storm.emit([sentence], id=message_id)
+        for message_id, values in self.load.due():
+            self.cache[message_id] = values
+            storm.emit(values, id=message_id)
 
     def ack(self, message_id):
         del self.cache[message_id]

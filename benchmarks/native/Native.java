@@ -95,9 +95,9 @@ public final class Native {
         }
 
         private void send(int count) {
-            JsonNode sentences = plan.get("sentences");
+            JsonNode sentences = plan.get("rows");
             for (int i = 0; i < count; i++, sent++) {
-                Values values = new Values(sentences.get((int) (sent % sentences.size())).asText());
+                Values values = new Values(sentences.get((int) (sent % sentences.size())).get(0).asText());
                 cache.put(sent, values);
                 collector.emit(values, sent);
             }

@@ -1,4 +1,4 @@
-"""Reliable word count on real Storm, through `pyshell run`, with the same settings for every contender."""
+"""Words, records and vectors on real Storm, through `pyshell run`, with the same settings for all."""
 
 import json
 import shutil
@@ -12,11 +12,21 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.setting import CONTENDERS, HERE, PEER_SCRIPTS, PYSHELL, WORK, prepare, sentences
+from benchmarks import setting
+from benchmarks.setting import CONTENDERS, HERE, PEER_SCRIPTS, PYSHELL, RELEASED, WORK, prepare
 from pyshell import jvm
 
-CONTENDER_NAMES = ["Java", "pyshell", "pyshell --stock-hosts", "no checks", "pystorm", "storm.py"]
-PLAN = {"sentences": sentences(36), "warm_up": 25, "seconds": 8, "low_rate": 200, "low_rate_messages": 1200}
+CONTENDERS_BY_WORK = {
+    "records": ["pyshell", RELEASED, "pystorm"],
+    "words": ["Java", "pyshell", "pyshell --stock-hosts", RELEASED, "pystorm"],
+    "vectors": ["pyshell", RELEASED, "pystorm"],
+}
+ROWS = {
+    "records": setting.records,
+    "words": lambda: [[sentence] for sentence in setting.sentences(36)],
+    "vectors": setting.vectors,
+}
+TIMES = {"warm_up": 20, "seconds": 8, "low_rate": 200}
 IDLE_SECONDS = 3
 
 
@@ -25,10 +35,12 @@ def native_jar():
     return shutil.make_archive(str(WORK / "native"), "zip", jvm.compile_java(HERE / "native"))
 
 
-def measure(contender, options=()):
-    folder, env = prepare(PLAN)
+def measure(work, contender, options=()):
+    plan = {**TIMES, "work": work, "rows": ROWS[work](), "sends_arrays": contender == "pyshell"}
+    folder, env = prepare({**plan, "low_rate_messages": 1200 if work == "words" else 0})
     env["BENCH_PEER"] = "java" if contender == "Java" else str(PEER_SCRIPTS.get(contender, ""))
-    command = [PYSHELL, "run", CONTENDERS / "on_storm.py", *options]
+    program = setting.released_pyshell() if contender == RELEASED else PYSHELL
+    command = [program, "run", CONTENDERS / "on_storm.py", *options]
     command += ["--include-jar", native_jar()] if contender == "Java" else []
     command += ["--stock-hosts"] if contender == "pyshell --stock-hosts" else []
     with (
@@ -40,11 +52,14 @@ def measure(contender, options=()):
             while not (folder / "counts.json").exists():
                 assert run.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
                 time.sleep(0.5)
-            idle = {"Idle, % of a core": busiest_idle_component(run.pid)} if contender == "pyshell" else {}
+            wanted = (work, contender) == ("words", "pyshell")
+            idle = {"Idle, % of a core": busiest_idle_component(run.pid)} if wanted else {}
         finally:
             run.send_signal(signal.SIGINT)
     spout = json.loads((folder / "spout.json").read_text())
-    check_counts(json.loads((folder / "counts.json").read_text()), spout["sent"])
+    check_counts(json.loads((folder / "counts.json").read_text()), spout["sent"], work, plan["rows"])
+    if not spout["latencies"]:
+        return {"Messages/s": spout["rate"]}
     percentiles = statistics.quantiles(spout["latencies"], n=100)
     return {
         "Messages/s": spout["rate"],
@@ -54,13 +69,18 @@ def measure(contender, options=()):
     }
 
 
-def check_counts(counts, sent):
-    expected = Counter(END=1)
-    whole, rest = divmod(sent, len(PLAN["sentences"]))
-    for number, sentence in enumerate(PLAN["sentences"]):
-        for word in sentence.split():
-            expected[word] += whole + (number < rest)
-    assert counts == expected, "the counts are wrong"
+def check_counts(counts, sent, work, rows):
+    expected = Counter()
+    whole, rest = divmod(sent, len(rows))
+    for number, (key, *payload) in enumerate(rows):
+        times = whole + (number < rest)
+        if work == "words":
+            expected.update(dict.fromkeys(key.split(), times))
+        elif work == "records":
+            expected[key] = times * sum(item["quantity"] * item["cents"] for item in payload[0]["items"])
+        else:
+            expected[key] = times * 2 * payload[0][0]
+    assert counts.pop("END") and counts == expected, "the counts are wrong"
 
 
 def busiest_idle_component(pid):
