@@ -176,3 +176,41 @@ def test_a_batch_whose_work_was_cancelled_or_never_ran_is_failed(handler):
     tup = bolt.feed([1])
     bolt.advance(1)
     assert (bolt.failed, len(bolt.errors)) == ([tup], 1)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["after it joined", "before it joined"])
+def test_an_input_that_is_failed_is_in_no_batch(order):
+    class Picky(BatchingBolt):
+        outputs = ["names"]
+        batch_size = 3
+
+        def process(self, tup):
+            for step in [super().process, self.fail if tup["name"] == "bad" else id][::order]:
+                step(tup)
+
+        def process_batch(self, key, tups):
+            self.emit([[tup["name"] for tup in tups]])
+
+    bolt = BoltHarness(Picky(), ["name"])
+    for name in ("a", "bad", "b", "c"):
+        bolt.feed([name])
+    assert bolt.values() == [[["a", "b", "c"]]] and len(bolt.failed) == 1
+
+
+def test_close_can_process_every_batch():
+    class Saves(BatchingBolt):
+        saved = ""
+
+        def group_key(self, tup):
+            return tup["name"]
+
+        def process_batch(self, key, tups):
+            self.saved += key
+
+        def close(self):
+            self.process_batches()
+            self.saved += "."
+
+    with BoltHarness(Saves(), ["name"]) as bolt:
+        inputs = [bolt.feed([name]) for name in "abc"]
+    assert (bolt.component.saved, bolt.acked) == ("abc.", inputs)

@@ -68,8 +68,9 @@ class Batches(Holding):
 
     def __init__(self, loop: BoltLoop) -> None:
         super().__init__(loop)
-        # By key, oldest first: when the batch began, and its inputs.
-        self.batches: OrderedDict[Hashable, tuple[float, list[Tuple]]] = OrderedDict()
+        # By key, oldest first: when the batch began, and its inputs by id.
+        self.batches: OrderedDict[Hashable, tuple[float, dict[str, Tuple]]] = OrderedDict()
+        self._batch_of: dict[str, dict[str, Tuple]] = {}
         self.ticks_waited = 0
         self._max_age = math.inf
 
@@ -87,20 +88,24 @@ class Batches(Holding):
             self.session.reporter.warn_once(outlasts_timeout(self.loop, setting, longest))
         self.check_pending("batch_size", bolt.batch_size or 0)
 
-    def hold(self, tup: Tuple) -> None:
+    def keep(self, tup: Tuple) -> None:
         key = self.bolt.group_key(tup)
         batch = self.batches.get(key)
         if batch is None:
-            batch = self.batches[key] = (self.session.clock(), [])
-        batch[1].append(tup)
-        super().hold(tup)
+            batch = self.batches[key] = (self.session.clock(), {})
+        batch[1][tup.id], self._batch_of[tup.id] = tup, batch[1]
         if len(batch[1]) >= (self.bolt.batch_size or math.inf):
             self.flush(key)
 
+    def drop(self, tup_id: str) -> None:
+        self._batch_of.pop(tup_id, {}).pop(tup_id, None)
+
     def flush(self, key: Hashable) -> None:
-        _, inputs = self.batches.pop(key)
+        inputs = list(self.batches.pop(key)[1].values())
+        for tup in inputs:
+            self._batch_of.pop(tup.id, None)
         # A copy, so that a handler which empties its list still settles every input.
-        if self.work_on(inputs, self.bolt.process_batch, key, list(inputs)):
+        if inputs and self.work_on(inputs, self.bolt.process_batch, key, list(inputs)):
             self.release(inputs)
 
     def finish(self) -> None:

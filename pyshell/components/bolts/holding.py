@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from pyshell.components.bolts.loop import BoltLoop
 from pyshell.components.bolts.policy import CURRENT, BoltPolicy
@@ -12,18 +13,40 @@ MAX_PENDING_KEY = "topology.max.spout.pending"
 
 
 class Holding(BoltPolicy):
-    _last_held: str | None = None
+    # The last input that needs nothing more from `accept`: it is held, or it was failed.
+    _taken: str | None = None
 
     def accept(self, inputs: list[Tuple]) -> None:
         for tup in inputs:
             CURRENT.set(tup.id)
             if (error := self.loop.attempt(self.bolt.process, tup)) is not None:
                 self.on_exception(error, [tup])
-            elif self._last_held != tup.id:  # An override of `process` has filtered it out.
+            elif self._taken != tup.id:  # An override of `process` has filtered it out.
                 self.release([tup])
 
     def hold(self, tup: Tuple) -> None:
-        self._last_held = tup.id
+        """What `process` does unless it is overridden."""
+        if self._taken != tup.id:
+            self._taken = tup.id
+            self.keep(tup)
+
+    def keep(self, tup: Tuple) -> None:
+        raise NotImplementedError
+
+    def drop(self, tup_id: str) -> None:
+        """Takes an input out of all that it waits for. Its replay will take its place."""
+        raise NotImplementedError
+
+    def on_failed(self, tup_id: str) -> None:
+        if tup_id == CURRENT.get():
+            self._taken = tup_id
+        self.drop(tup_id)
+
+    def on_exception(self, error: Exception, inputs: Sequence[Tuple]) -> None:
+        # With auto_fail off these are the user's to settle, and must not be acked as if they had succeeded.
+        for tup in inputs:
+            self.drop(tup.id)
+        super().on_exception(error, inputs)
 
     def check_pending(self, setting: str, needed: int) -> None:
         """Only warns, since one message may become many tuples."""

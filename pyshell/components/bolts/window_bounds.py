@@ -31,8 +31,23 @@ class Window:
         return f"<Window of {len(self)} from {self.start} to {self.end}>"
 
 
-Close = Callable[[Window], None]
-Leave = Callable[[list[Tuple]], None]
+class Seat:
+    """An input's place in its windows. By event time, its replay takes the same seat."""
+
+    __slots__ = ("arrived", "has_left", "rejected", "time", "tup")
+
+    def __init__(self, tup: Tuple, time: int, arrived: float) -> None:
+        self.tup = tup
+        self.time = time
+        self.arrived = arrived
+        self.has_left = False
+        # Whether the user failed it, so that it counts in no window until it is replayed.
+        self.rejected = False
+
+
+# Gets a window's seats, start and end.
+Close = Callable[[list[Seat], float, float], None]
+Leave = Callable[[list[Seat]], None]
 
 
 class CountWindows:
@@ -40,32 +55,32 @@ class CountWindows:
 
     def __init__(self, size: int, slide: int, close: Close, leave: Leave) -> None:
         self._size, self._slide, self._close, self._leave = size, slide, close, leave
-        self._held: deque[Tuple] = deque()
+        self._held: deque[Seat] = deque()
         self._count = self._unseen = 0
 
-    def add(self, tup: Tuple) -> None:
-        self._held.append(tup)
+    def add(self, seat: Seat) -> None:
+        self._held.append(seat)
         self._count += 1
         self._unseen += 1
         if self._unseen == self._slide:
             self._close_next()
 
-    def evict(self, tup: Tuple) -> None:
+    def evict(self, seat: Seat) -> None:
         """Makes the input leave now, after at least one window. Only failed inputs are older."""
-        while tup in self._held:
+        while seat in self._held:
             if self._unseen == len(self._held):
                 self._close_next()
             else:
                 oldest = self._held.popleft()
                 self._leave([oldest])
-                if oldest is tup:  # Spares a search through all that stay.
+                if oldest is seat:  # Spares a search through all that stay.
                     return
 
     def _close_next(self) -> None:
         held, self._unseen = self._held, 0
-        window = Window(list(held), self._count - len(held), self._count)
+        window = list(held)
         leaving = [held.popleft() for _ in range(len(held) - (self._size - self._slide))]
-        self._close(window)
+        self._close(window, self._count - len(window), self._count)
         self._leave(leaving)
 
 
@@ -77,35 +92,35 @@ class TimeWindows:
         self._close, self._leave = close, leave
         # In step with each other, in order of time.
         self._times: list[int] = []
-        self._held: list[Tuple] = []
+        self._held: list[Seat] = []
         self._watermark: float = -math.inf
         self._newest: dict[Hashable, int] = {}
 
-    def is_late(self, time: float) -> bool:
-        """Whether any window of this time has closed. So an input is in all of its windows or in none."""
-        return self._end_after(micros(time)) <= self._watermark
+    def closed_ends(self, time: int) -> range:
+        """The ends of this time's windows that have closed. With any, an input is late for all."""
+        first = self._end_after(time)
+        return range(first, int(max(first - 1, min(self._watermark, time + self._size))) + 1, self._slide)
 
-    def add(self, tup: Tuple, time: float) -> None:
-        at = bisect_right(self._times, micros(time))
-        self._times.insert(at, micros(time))
-        self._held.insert(at, tup)
+    def add(self, seat: Seat) -> None:
+        at = bisect_right(self._times, seat.time)
+        self._times.insert(at, seat.time)
+        self._held.insert(at, seat)
 
-    def observe(self, time: float, sender: Hashable = None) -> None:
+    def observe(self, time: int, sender: Hashable = None) -> None:
         """Moves the watermark to `lag` behind the sender that is furthest behind."""
-        self._newest[sender] = max(micros(time), self._newest.get(sender, micros(time)))
+        self._newest[sender] = max(time, self._newest.get(sender, time))
         self._advance(min(self._newest.values()) - self._lag)
 
-    def evict(self, tup: Tuple) -> None:
+    def evict(self, seat: Seat) -> None:
         """Closes all of the input's windows now, and waits no more for the senders that held them open."""
-        time = self._times[self._held.index(tup)]
-        end = self._end_after(time + self._size) - self._slide
+        end = self._end_after(seat.time + self._size) - self._slide
         self._newest = {
             sender: newest for sender, newest in self._newest.items() if newest - self._lag >= end
         }
         self._advance(end)
 
-    def next_end(self) -> float | None:
-        return self._next_end() / MICROS if self._held else None
+    def next_end(self) -> int | None:
+        return self._next_end() if self._held else None
 
     def _next_end(self) -> int:
         return self._end_after(int(max(self._times[0], self._watermark)))
@@ -116,11 +131,11 @@ class TimeWindows:
     def _advance(self, watermark: int) -> None:
         while self._held and (end := self._next_end()) <= watermark:
             self._watermark, start = end, end - self._size
-            window = Window(self._held[: bisect_left(self._times, end)], start / MICROS, end / MICROS)
+            window = self._held[: bisect_left(self._times, end)]
             count = bisect_left(self._times, start + self._slide)
             leaving = self._held[:count]
             del self._times[:count], self._held[:count]
-            self._close(window)
+            self._close(window, start, end)
             self._leave(leaving)
         self._watermark = max(self._watermark, watermark)
 
