@@ -1,12 +1,20 @@
 import json
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from pyshell import jvm
 from tests.support import wait_until
 
 TOPOLOGIES = Path(__file__).with_name("topologies")
+
+
+def java_jar(folder):
+    """The Java components and groupings of these topologies."""
+    classes = jvm.compile_java(Path(__file__).with_name("java"), jvm.storm_client_jars())
+    return shutil.make_archive(folder / "java", "zip", classes)
 
 
 class Journal:

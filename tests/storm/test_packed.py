@@ -1,17 +1,15 @@
 """Python's own values and keys, through the real Java hosts and between two workers."""
 
 import pickle
-import shutil
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 
-from pyshell import jvm
 from pyshell.protocol.keys import task_index
 from tests.protocol.test_packed_values import EQUAL_KEYS
-from tests.storm.conftest import TOPOLOGIES, Journal
+from tests.storm.conftest import TOPOLOGIES, Journal, java_jar
 from tests.support.local import run_local
 from tests.support.values import KEYS, VALUES
 
@@ -39,8 +37,7 @@ def journal(tmp_path_factory):
         "json": [{"a": [1]}, Decimal(1), 2],
     }
     (folder / "sent").write_bytes(pickle.dumps(sent))
-    classes = jvm.compile_java(Path(__file__).with_name("java"), jvm.storm_client_jars())
-    options = ["--include-jar", shutil.make_archive(folder / "feed", "zip", classes)]
+    options = ["--include-jar", java_jar(folder)]
     root = {"PYTHONPATH": str(Path(__file__).parents[2])}
     journal = Journal(folder, run_local(TOPOLOGIES / "packed.py", folder, options=options, env=root))
     assert "Every source has finished" in journal.run.stderr, journal.run.stderr

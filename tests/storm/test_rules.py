@@ -1,4 +1,4 @@
-"""Storm's ack rules, values, groupings and heartbeats, between two workers and under both kinds of host."""
+"""Storm's ack rules, values, groupings and heartbeats, between two workers and on each host and wire."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.storm.topologies.samples import VALUES
+from tests.storm.topologies.samples import PYTHONS_OWN, VALUES
 from tests.support import wait_until
 
 pytestmark = pytest.mark.matrix
@@ -15,9 +15,17 @@ TIMEOUT = 12
 TASKS = 10
 
 
+@pytest.fixture(
+    scope="module", params=["packed", "stock hosts", pytest.param("json", marks=pytest.mark.long)]
+)
+def wire(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def journal(on_storm, cluster, stock_hosts):
-    with on_storm("rules", stock_hosts=stock_hosts, workers=2) as journal:
+def journal(on_storm, cluster, wire):
+    config = {"pyshell.wire": "json"} if wire == "json" else {}
+    with on_storm("rules", stock_hosts=wire == "stock hosts", workers=2, config=config) as journal:
         journal.wait_for(TASKS, event="ready")
         journal.signal("go")
         journal.wait_for(8, component="cases", event="fail")
@@ -100,6 +108,14 @@ def test_values_cross_between_workers_intact(journal):
         assert [entry["value"] for entry in journal.find(event="values", task=sink["task"])] == digests
 
 
+def test_pythons_own_values_cross_on_the_packed_wire_and_are_refused_on_the_other(journal, wire):
+    arrived = [entry["value"] for entry in journal.find(event="own")]
+    assert arrived == ([repr(PYTHONS_OWN)] * 2 if wire == "packed" else [])
+    assert ["--stock-hosts" in each["text"] for each in journal.find(event="refused")] == [True] * (
+        not arrived
+    )
+
+
 @pytest.mark.parametrize("source", ["samples", "noisy"])
 def test_a_direct_emit_reaches_its_task(journal, source):
     received = journal.find(event="direct", source=source)
@@ -121,10 +137,10 @@ def test_ticks_reach_the_bolt_that_asked(journal):
     assert journal.find(event="tick")[0]["values"] == [1]
 
 
-def test_output_and_logging_reach_the_workers_log(journal, cluster, stock_hosts):
+def test_output_and_logging_reach_the_workers_log(journal, cluster, wire):
     log = journal.run.worker_log()
     assert "printed by a bolt" in log and "echoed by a child" in log
-    ignores_levels = stock_hosts and "2.6" <= cluster.storm.version <= "2.8.0"
+    ignores_levels = wire == "stock hosts" and "2.6" <= cluster.storm.version <= "2.8.0"
     assert re.search(f"{'INFO' if ignores_levels else 'WARN'}.*app: logged by a bolt", log)
 
 

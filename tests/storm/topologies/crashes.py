@@ -1,15 +1,15 @@
-"""A bolt that dies in three ways, and a spout that the test kills."""
+"""Bolts that die in several ways on both wires, tuples that crash them, and a spout that the test kills."""
 
 import ctypes
+import json
 import os
 import signal
 import sys
 import time
 
-from counted import Counted
 from journal import FOLDER, note
 
-from pyshell import Bolt, Spout, Topology
+from pyshell import AsyncBolt, BatchingBolt, Bolt, JavaComponent, SourceSpout, Spout, Topology
 
 DEATHS = {
     20_000: ("SIGKILL", lambda: os.kill(os.getpid(), signal.SIGKILL)),
@@ -19,11 +19,54 @@ DEATHS = {
 }
 
 
-class Numbers(Counted):
-    def on_fail(self, message):
-        super().on_fail(message)
-        if message.values[0] in DEATHS:
-            note(self, "failed", number=message.values[0])
+POISON = (100, 101, 1500)
+
+
+class Numbers(SourceSpout):
+    outputs = ["number", "label"]
+
+    def __init__(self, total, max_fails=0):
+        self.total, self.max_fails = total, max_fails
+        self.acked, self.given_up, self.noted = [], [], False
+
+    def source(self):
+        yield from ([number, {"name": f"no. {number}"}] for number in range(self.total))
+
+    def on_ack(self, message):
+        self.acked.append(message.values[0])
+
+    def on_give_up(self, message):
+        self.given_up.append(message.values[0])
+
+    def next_tuple(self):
+        if self.finished and not self.noted:
+            self.noted = True
+            note(self, "finished", acked=self.acked, given_up=self.given_up)
+
+
+def swallow(*inputs):
+    if any(tup["number"] in POISON for tup in inputs):
+        ctypes.string_at(0)
+
+
+class Plain(Bolt):
+    outputs = ["number"]
+
+    def process(self, tup):
+        swallow(tup)
+        self.emit([tup["number"]])
+
+
+class Batches(BatchingBolt):
+    batch_size = 50
+
+    def process_batch(self, key, tups):
+        swallow(*tups)
+
+
+class Concurrent(AsyncBolt):
+    async def process(self, tup):
+        swallow(tup)
 
 
 class Mortal(Bolt):
@@ -33,8 +76,8 @@ class Mortal(Bolt):
     def process(self, tup):
         if tup["number"] in DEATHS:
             name, die = DEATHS[tup["number"]]
-            if not (FOLDER / name).exists():
-                (FOLDER / name).touch()
+            if not (FOLDER / f"{self.component_name} {name}").exists():
+                (FOLDER / f"{self.component_name} {name}").touch()
                 print(f"last words before {name}", file=sys.stderr)
                 note(self, name)
                 die()
@@ -69,7 +112,20 @@ class Late(Bolt):
                 self.ack(each)
 
 
-config = {"pyshell.stall.limit.secs": 3}
-topology = Topology("crashes", {"topology.subprocess.timeout.secs": 8})
-topology.bolt("mortal", Mortal(), inputs=topology.spout("numbers", Numbers(100_000)).shuffle(), config=config)
+topology = Topology("crashes", {"topology.subprocess.timeout.secs": 12})
+
+
+def add(name, bolt, total, max_fails=0, **config):
+    numbers = topology.spout(f"{name} numbers", Numbers(total, max_fails))
+    return topology.bolt(name, bolt, inputs=numbers.shuffle(), config=config)
+
+
+for wire in ("packed", "json"):
+    add(f"mortal {wire}", Mortal(), 100_000, **{"pyshell.wire": wire, "pyshell.stall.limit.secs": 5})
+    add(f"plain {wire}", Plain(), 2000, max_fails=1, **{"pyshell.wire": wire, "pyshell.max.restarts": 1})
+add("batches", Batches(), 2000, **{"pyshell.max.restarts": 1})
+add("concurrent", Concurrent(), 2000, **{"pyshell.max.restarts": 1})
+spec = json.dumps({"command": ["python3", "foreign.py", str(FOLDER)]})
+add("foreign", JavaComponent("pyshell.hosts.BoltHost", spec), 3, None, **{"pyshell.stall.limit.secs": 1})
+topology.bolt("grouped", Mortal(), inputs=add("innocent", Plain(), 3).custom("Throws"))
 topology.bolt("late", Late(), inputs=topology.spout("phoenix", Phoenix()).shuffle())

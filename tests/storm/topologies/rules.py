@@ -8,9 +8,9 @@ import threading
 import time
 
 from journal import FOLDER, note
-from samples import VALUES
+from samples import PYTHONS_OWN, VALUES
 
-from pyshell import Bolt, Spout, Stream, Topology
+from pyshell import Bolt, Spout, Stream, Topology, UsageError
 
 CASES = ["whole tree", "one fail", "unanchored", "unsettled", "left anchor", "right anchor"]
 GROUPINGS = ["shuffle", "fields", "all", "global_", "local_or_shuffle", "none"]
@@ -119,13 +119,17 @@ class Leaf(Bolt):
 
 class Samples(Scripted):
     outputs = [
-        *(Stream(["x"], name) for name in ["values", *GROUPINGS]),
+        *(Stream(["x"], name) for name in ["values", "own", *GROUPINGS]),
         Stream(["x"], "direct", direct=True),
     ]
 
     def play(self):
         for value in VALUES:
             self.emit([value], stream="values")
+        try:
+            self.emit([PYTHONS_OWN], stream="own")
+        except UsageError as error:
+            note(self, "refused", text=str(error))
         for name in GROUPINGS:
             for number in range(20):
                 self.emit([number % 5], stream=name)
@@ -165,7 +169,7 @@ class Sink(Bolt):
         value = tup["x"]
         if tup.stream == "values":
             value = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-        note(self, tup.stream, source=tup.component, value=value)
+        note(self, tup.stream, source=tup.component, value=repr(value) if tup.stream == "own" else value)
 
     def close(self):
         note(self, "closed")
@@ -188,4 +192,5 @@ noisy = topology.bolt(
 )
 inputs = [getattr(samples, name)(*["x"] * (name == "fields"), stream=name) for name in GROUPINGS]
 inputs += [noisy.all(stream="values"), noisy.direct(stream="direct"), samples.direct(stream="direct")]
+inputs += [samples.all(stream="own")]
 topology.bolt("sink", Sink(), inputs=inputs, parallelism=2)

@@ -1,6 +1,12 @@
 """Values that must cross between workers unchanged."""
 
+import dataclasses
+import datetime
 import random
+import uuid
+from decimal import Decimal
+
+import pyshell
 
 _floats = random.Random(7)
 
@@ -13,3 +19,17 @@ VALUES = [
     0.12345678901234568,
     "x" * 10_000_000,
 ]
+
+
+@pyshell.register(name="Payment")
+@dataclasses.dataclass
+class Payment:
+    amount: Decimal
+    at: datetime.datetime
+
+
+# These need the packed wire.
+PYTHONS_OWN = {
+    "z": Payment(Decimal("1.10"), datetime.datetime(2024, 2, 29, 1, 2, 3, 4, datetime.timezone.utc)),
+    uuid.UUID(int=7): [b"\xff", 2**100, float("nan"), {datetime.date.max}, datetime.timedelta(-1, 2, 3)],
+}
