@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pyshell.errors import UsageError
+from pyshell.protocol.secrets import Secrets
 from pyshell.protocol.wire import unexpected
 
 
@@ -47,6 +48,7 @@ class Handshake:
         # Only our own hosts announce any.
         self.features = frozenset(frame.get("pyshell", ()))
         self.streams: list[dict[str, Any]] = frame.get("streams", [])
+        self.secrets = Secrets(frame.get("secrets"))
 
     def number(self, key: str, default: float) -> float:
         value = self.conf.get(key)
