@@ -1,4 +1,4 @@
-"""Against a real broker: in the test kit, and on real Storm."""
+"""In the test kit, against a stand-in and a real broker; and on real Storm."""
 
 import itertools
 import json
@@ -10,12 +10,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from pyshell import Stream, UsageError
 from pyshell.sources import RabbitSpout
 from pyshell.testing import SpoutHarness
 from tests.sources.runs import EXAMPLES, check_nothing_is_lost, running
 from tests.support import wait_until
 
-pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")]
+pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
 
 
 def start(rabbit, queue, reraise=True, **settings):
@@ -104,7 +105,7 @@ def test_after_a_reconnect_no_tag_of_the_old_channel_is_confirmed_or_replayed(ra
     queue = filled(rabbit, "ab")
     with start(rabbit, queue, backoff=0) as spout:
         acked, failed = first(spout, 2)
-        rabbit.control("close_all_connections", "a test")
+        rabbit.close_connections()
         first(spout, 4)
         spout.ack(acked)
         spout.fail(failed)
@@ -118,6 +119,86 @@ def test_a_missing_queue_is_reported_without_the_password_until_it_is_there(rabb
         assert "no queue 'later'" in spout.errors[0] and "guest" not in spout.errors[0]
         rabbit.publish(rabbit.queue("later"), "a")
         assert first(spout, 1)[0].values == ["a"]
+
+
+def test_prefetch_grows_for_small_messages_and_stays_low_for_large_ones(rabbit):
+    with start(rabbit, filled(rabbit, "x" * 100)) as spout:
+        spout.wait_until(lambda: len(spout.component.unacked_tuples) == 100, 60)
+    queue = filled(rabbit, ["x" * 1000] * 100)
+    with start(rabbit, queue, max_pending_bytes=5000) as spout:
+        while len(spout.emits) < 100:
+            spout.wait_until(lambda: spout.pending, 60)
+            assert len(spout.component.unacked_tuples) <= 16
+            spout.ack(*spout.pending)
+    assert left_in(rabbit, queue, 0) == []
+
+
+def test_a_dead_letter_has_the_body_the_routing_key_and_the_headers(rabbit):
+    queue, dead = rabbit.queue(), Stream(["body", "key", "headers"], "dead")
+    rabbit.publish(queue, [b"\xff"], headers={"trace": "7"})
+    with start(rabbit, queue, reraise=False, outputs=["body", dead], dead_letter_stream="dead") as spout:
+        assert first(spout, 1)[0].values == [b"\xff", queue, {"trace": "7"}]
+
+
+def test_a_stream_is_refused(rabbit):
+    queue = rabbit.queue(kind="stream")
+    rabbit.publish(queue, "a")
+    with start(rabbit, queue) as spout, pytest.raises(UsageError, match="it is a stream"):
+        first(spout, 1)
+
+
+def test_a_cancel_from_the_broker_ends_the_lease(rabbit):
+    queue = filled(rabbit, "a")
+    with start(rabbit, queue, backoff=0) as spout:
+        (emit,) = first(spout, 1)
+        rabbit.delete(queue)
+        spout.wait_until(lambda: spout.errors, 60)
+        spout.fail(emit)
+        assert "The broker ended the consumer" in spout.errors[0]
+        assert spout.next() == [] and not spout.component.unacked_tuples
+
+
+def check_the_delivery_limit_is_noticed(rabbit, count, lose_the_channel):
+    queue, given_up = rabbit.queue(kind="quorum", delivery_limit=1), []
+    rabbit.publish(queue, map(str, range(count)))
+    with start(rabbit, queue, backoff=0, delivery_limit=1, on_give_up=given_up.append) as spout:
+        for deliveries in 1, 2:
+            lose_the_channel(spout, deliveries)
+        spout.wait_until(lambda: spout.fail(*spout.pending) or len(given_up) == count, 60)
+        assert spout.metrics["pyshell.give_ups"] == count
+        assert "counts against its delivery limit" in spout.errors[0] and "the last time" in spout.errors[1]
+    assert sorted(int(message.values[0]) for message in given_up) == list(range(count))
+    assert len(left_in(rabbit, f"{queue}.dead", count)) == count
+
+
+def test_what_a_quorum_queue_drops_at_its_delivery_limit_is_given_up(rabbit):
+    def lose_the_channel(spout, deliveries):
+        first(spout, 3 * deliveries)
+        rabbit.close_connections()
+
+    check_the_delivery_limit_is_noticed(rabbit, 3, lose_the_channel)
+
+
+@pytest.mark.long
+def test_consumer_timeouts_on_a_quorum_queue_drop_nothing_unnoticed(real_rabbit):
+    settings = "application:set_env(rabbit, channel_tick_interval, 200), application:set_env(rabbit, {})."
+    real_rabbit.control("eval", settings.format("consumer_timeout, 1000"))
+    try:
+        check_the_delivery_limit_is_noticed(real_rabbit, 50, lambda spout, deliveries: None)
+    finally:
+        real_rabbit.control("eval", settings.format("consumer_timeout, 1800000"))
+
+
+@pytest.mark.long
+def test_a_timestamp_header_in_milliseconds_is_read(real_rabbit, monkeypatch):
+    queue, millis = real_rabbit.queue(), 1_700_000_000_000
+    with monkeypatch.context() as patch:  # pika would not write one.
+        entry = b"\x02atT" + millis.to_bytes(8, "big")
+        table = len(entry).to_bytes(4, "big") + entry
+        patch.setattr("pika.BasicProperties.encode", lambda self: [b"\x20\x00", table])
+        real_rabbit.publish(queue, "a")
+    with start(real_rabbit, queue, decode=lambda delivery: [delivery.properties.headers["at"]]) as spout:
+        assert first(spout, 1)[0].values == [millis]
 
 
 class Customers(BaseHTTPRequestHandler):
@@ -137,27 +218,35 @@ class Customers(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.long
 @pytest.mark.storm
-def test_the_enrich_example_stores_each_order_once(rabbit, tmp_path):
+def test_the_enrich_example_stores_each_order_once(real_rabbit, tmp_path):
     orders = [json.dumps({"id": number, "customer": number % 7}) for number in range(1000)]
-    queue, database = filled(rabbit, [*orders, "not JSON", *orders[:100]]), tmp_path / "orders.db"
+    queue, database = filled(real_rabbit, [*orders, "not JSON", *orders[:100]]), tmp_path / "orders.db"
     with ThreadingHTTPServer(("127.0.0.1", 0), Customers) as server:
         server.socket.listen(100)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         api = f"http://127.0.0.1:{server.server_port}"
-        with running(EXAMPLES / "enrich/topology.py", rabbit.url, queue, api, database) as run:
-            run.wait(lambda: rabbit.state(queue)[0] == 0 == rabbit.outstanding(queue), "an empty queue")
+        with running(EXAMPLES / "enrich/topology.py", real_rabbit.url, queue, api, database) as run:
+            run.wait(
+                lambda: real_rabbit.state(queue)[0] == 0 == real_rabbit.outstanding(queue), "an empty queue"
+            )
         server.shutdown()
     with closing(sqlite3.connect(database)) as stored:
         rows = stored.execute("SELECT * FROM orders ORDER BY id").fetchall()
     assert rows == [(number, number % 7, f"customer {number % 7}") for number in range(1000)]
-    assert rabbit.drain(f"{queue}.dead") == [b"not JSON"]
+    assert real_rabbit.drain(f"{queue}.dead") == [b"not JSON"]
 
 
+@pytest.mark.long
 @pytest.mark.storm
-def test_failures_a_killed_spout_and_a_broker_restart_lose_nothing(rabbit, tmp_path):
-    queue = rabbit.queue()
+def test_failures_a_killed_spout_and_a_broker_restart_lose_nothing(real_rabbit, tmp_path):
+    queue = real_rabbit.queue()
     check_nothing_is_lost(
-        tmp_path, rabbit, rabbit.url, queue, lambda: rabbit.state(queue)[0] == 0 == rabbit.outstanding(queue)
+        tmp_path,
+        real_rabbit,
+        real_rabbit.url,
+        queue,
+        lambda: real_rabbit.state(queue)[0] == 0 == real_rabbit.outstanding(queue),
     )
-    assert rabbit.state(f"{queue}.dead") == (0, 0)
+    assert real_rabbit.state(f"{queue}.dead") == (0, 0)

@@ -15,6 +15,7 @@ from pyshell import jvm
 from pyshell.jvm.artifacts import cache_folder
 from tests.support import wait_until
 from tests.support.daemons import QUICK_JVM, locked
+from tests.support.raw_kafka import produce_with_bad_header
 
 RABBITMQ = "rabbitmq-server=4.2"
 # Loopback only, and no spinning schedulers.
@@ -119,16 +120,26 @@ class Kafka(Broker):
         wait_until(lambda: admin.list_topics(name, timeout=10).topics[name].partitions, 60, name)
         return name
 
-    def publish(self, topic, values, partition=None):
+    def publish(self, topic, values, partition=None, **more):
         """Deals the values out over the partitions, unless one is named."""
         producer, errors = Producer(self.config(**{"enable.idempotence": True})), []
         count = len(producer.list_topics(topic, timeout=30).topics[topic].partitions)
         for at, value in enumerate(values):
             chosen = at % count if partition is None else partition
             producer.produce(
-                topic, value, partition=chosen, on_delivery=lambda error, _: errors.append(error)
+                topic, value, partition=chosen, on_delivery=lambda error, _: errors.append(error), **more
             )
         assert producer.flush(60) == 0 and not any(errors)
+
+    def publish_bad_header(self, topic, value):
+        produce_with_bad_header(self.servers, topic, value)
+
+    def fence(self, topic, instance):
+        """Joins the topic's group as a static member that is there already."""
+        consumer = Consumer(self.config(**{"group.id": topic, "group.instance.id": instance}))
+        consumer.subscribe([topic])
+        wait_until(lambda: consumer.poll(0.1) is not None, 60, "the second member's first record")
+        consumer.close()
 
     def committed(self, topic, group):
         """By partition; negative where there is none."""
@@ -183,20 +194,21 @@ class Rabbit(Broker):
         with suppress(pika.exceptions.AMQPError), self.channel():
             return True
 
-    def queue(self, name=None):
+    def queue(self, name=None, kind="classic", delivery_limit=20):
         """A durable queue, whose dead letters go to NAME.dead."""
         name = name or unique("queue")
         dead = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": f"{name}.dead"}
+        own = {"classic": dead, "quorum": {**dead, "x-delivery-limit": delivery_limit}, "stream": {}}[kind]
         with self.channel() as channel:
             channel.queue_declare(f"{name}.dead", durable=True)
-            channel.queue_declare(name, durable=True, arguments=dead)
+            channel.queue_declare(name, durable=True, arguments={"x-queue-type": kind, **own})
         return name
 
-    def publish(self, queue, bodies):
+    def publish(self, queue, bodies, headers=None):
         with self.channel() as channel:
             channel.tx_select()  # The commit returns once all are on disk.
             for body in bodies:
-                channel.basic_publish("", queue, body, pika.BasicProperties(delivery_mode=2))
+                channel.basic_publish("", queue, body, pika.BasicProperties(delivery_mode=2, headers=headers))
             channel.tx_commit()
 
     def state(self, queue):
@@ -208,6 +220,13 @@ class Rabbit(Broker):
     def control(self, *arguments):
         command = [self._programs / "rabbitmqctl", "--silent", *arguments]
         return subprocess.check_output(command, env=self.env, stdin=subprocess.DEVNULL, text=True)
+
+    def close_connections(self):
+        self.control("close_all_connections", "a test")
+
+    def delete(self, queue):
+        with self.channel() as channel:
+            channel.queue_delete(queue)
 
     def outstanding(self, queue):
         """How many messages are ready or open."""
