@@ -123,12 +123,13 @@ def test_an_outage_in_decode_is_retried_and_holds_the_offset(kafka):
         return [registry[record.value]]
 
     kafka.publish(topic, "ab")
-    with start(kafka, topic, reraise=False, decode=decode, backoff=0) as spout:
+    with start(kafka, topic, reraise=False, decode=decode, backoff=1) as spout:
         spout.ack(*first(spout, 1))
-        spout.wait_until(lambda: len(spout.errors) > 2, 60)
+        spout.wait_until(lambda: spout.advance(1) or len(spout.errors) > 2, 60)
         assert "tries again" in spout.errors[0] and "The registry is away." in spout.errors[0]
         wait_for_offsets(kafka, topic, [0])
         registry[b"a"] = "first"
+        spout.advance(30)
         spout.ack(first(spout, 2)[1])
         wait_for_offsets(kafka, topic, [2])
         assert spout.values() == [["second"], ["first"]]

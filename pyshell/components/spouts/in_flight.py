@@ -125,6 +125,8 @@ class InFlightLimit:
         timeout, is_first = self._timeout, self._reference is None
         if now - current.start < max(timeout / (2 if is_first else 4), self._own_latency):
             return False
+        if is_first and current.all_acks > 1.02 * current.acked:  # No queue lets later messages pass.
+            return False
         since, left = current.late = current.late or (now, current.left)
         if now - since < timeout / 10 or left - current.left < 3 or current.all_timeouts:
             return False

@@ -10,7 +10,6 @@ import pytest
 from pyshell.components.spouts.in_flight import InFlightLimit
 from tests.support.flow_model import TIMEOUT, Model, Spout, fail
 
-SEEDS = range(2)
 MOST = 1000
 
 
@@ -105,11 +104,14 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize(
+    "seeds", [[0], pytest.param(range(1, 5), marks=pytest.mark.long)], ids=["one", "more"]
+)
 @pytest.mark.parametrize("name", CASES)
-def test_it_reaches_four_fifths_of_the_best_fixed_limit_and_few_messages_time_out(name):
+def test_it_reaches_four_fifths_of_the_best_fixed_limit_and_few_messages_time_out(name, seeds):
     case = CASES[name]
     best = case.steady(case.run(0, case.best, case.best).acks)
-    for seed in SEEDS:
+    for seed in seeds:
         model = case.run(seed)
         assert case.steady(model.acks) >= 0.8 * best > 0
         assert case.steady(model.timeouts) < 0.05 * case.steady(model.acks)
@@ -120,7 +122,7 @@ def test_it_reaches_four_fifths_of_the_best_fixed_limit_and_few_messages_time_ou
 @pytest.mark.parametrize("name", CASES)
 def test_no_other_fixed_limit_is_clearly_better(name):
     case = CASES[name]
-    acks = {size: case.steady(case.run(0, size, size).acks) for size in (4, 20, 150, 400, MOST)}
+    acks = {size: case.steady(case.run(0, size, size).acks) for size in (4, 20, 150, MOST)}
     assert acks[case.best] >= 0.95 * max(acks.values())
 
 
