@@ -128,7 +128,11 @@ class InFlightLimit:
         if is_first and current.all_acks > 1.02 * current.acked:  # No queue lets later messages pass.
             return False
         since, left = current.late = current.late or (now, current.left)
-        if now - since < timeout / 10 or left - current.left < 3 or current.all_timeouts:
+        if (
+            now - since < timeout / 10
+            or left - current.left < (10 if is_first else 3)
+            or current.all_timeouts
+        ):
             return False
         duration = now - current.start + current.left * (now - since) / (left - current.left)
         if duration < max(timeout * (2.5 if is_first else 1.5), 2.5 * self._own_latency):
@@ -170,12 +174,11 @@ class InFlightLimit:
     def _learn(self, ended: Round, latency: float, now: float) -> int:
         """Tells queueing from the topology's own latency. Returns the limit, with any needless cut undone."""
         size, trusted = self.size, now > self._distrust_until
+        overtaken = ended.all_acks > 1.2 * ended.acked  # A queue lets messages out one by one and in order.
         if self._reference is None:
             self._reference = ended.size, latency
             if ended.left <= ended.stragglers:
                 self._own_latency = latency
-                # A queue lets messages out one by one and in order.
-                overtaken = ended.all_acks > 1.2 * ended.acked
                 self._growing_freely = overtaken or ended.mean_latency() > 0.8 * ended.duration()
         old_size, old_latency = self._reference
         size_change, latency_change = math.log(ended.size / old_size), math.log(latency / old_latency)
@@ -192,7 +195,9 @@ class InFlightLimit:
                     self._distrust_until = now + _DISTRUST * self._timeout
         elif abs(latency_change) > 0.4 and abs(size_change) < 0.22:  # The load has changed.
             self._reference = ended.size, latency
-        if self.size <= self._least and trusted:
+        # Acks that come after the timeout, while nothing times out, show that a bolt extends it.
+        extended = overtaken and ended.mean_latency() > self._timeout and not ended.all_timeouts
+        if (extended and not self._queueing) or (self.size <= self._least and trusted):
             self._own_latency, self._growing_freely = latency, True
         if latency > self._own_latency * 1.25:
             self._growing_freely = False
