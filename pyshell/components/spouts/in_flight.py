@@ -154,6 +154,8 @@ class InFlightLimit:
         size: float = self.size
         if timed_out:
             self._growing_freely = False
+            if ended.acked:
+                self._reference = self._reference or (ended.size, latency)
             # Silence may be a bolt that waits for more, unless a known backlog explains it.
             floor = self._wanted if now > self._backlog_until else 0
             if not silent and latency < self._too_slow():
@@ -197,7 +199,8 @@ class InFlightLimit:
             self._reference = ended.size, latency
         # Acks that come after the timeout, while nothing times out, show that a bolt extends it.
         extended = overtaken and ended.mean_latency() > self._timeout and not ended.all_timeouts
-        if (extended and not self._queueing) or (self.size <= self._least and trusted):
+        cannot_fall = self.size <= self._least and latency > self._too_slow()
+        if (extended and not self._queueing) or (cannot_fall and trusted):
             self._own_latency, self._growing_freely = latency, True
         if latency > self._own_latency * 1.25:
             self._growing_freely = False
