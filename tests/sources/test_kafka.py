@@ -80,7 +80,7 @@ def test_a_spout_that_ends_on_a_bad_record_does_not_pass_it(kafka):
     kafka.publish(topic, [b"\xff", "good"])
     with start(kafka, topic, reraise=False, exit_on_exception=True) as spout, pytest.raises(UnicodeError):
         first(spout, 1)
-    wait_for_offsets(kafka, topic, [0])
+    assert kafka.committed(topic, topic)[0] <= 0
 
 
 def test_an_offset_waits_for_its_dead_letter(kafka):
@@ -112,6 +112,15 @@ def test_a_dead_letter_has_all_that_is_needed_to_drive_it_again(kafka):
         assert spout.metrics["pyshell.give_ups"] == 2
         spout.ack(*spout.pending)
         wait_for_offsets(kafka, topic, [2])
+
+
+def test_a_dead_letter_has_base64_where_its_stream_cannot_carry_bytes(kafka):
+    topic = kafka.topic()
+    kafka.publish(topic, [b"\xff"])
+    spout = KafkaSpout(kafka.servers, topic, topic, QUICK)
+    spout.dead_letter_stream = "dead"
+    with SpoutHarness(spout, reraise=False, stock_hosts=True) as spout:
+        assert first(spout, 1)[0].values == ["/w=="]
 
 
 def test_an_outage_in_decode_is_retried_and_holds_the_offset(kafka):

@@ -154,8 +154,6 @@ class InFlightLimit:
         size: float = self.size
         if timed_out:
             self._growing_freely = False
-            if ended.acked:
-                self._reference = self._reference or (ended.size, latency)
             # Silence may be a bolt that waits for more, unless a known backlog explains it.
             floor = self._wanted if now > self._backlog_until else 0
             if not silent and latency < self._too_slow():
@@ -165,7 +163,8 @@ class InFlightLimit:
             size = self._choose(ended, latency, now, self._learn(ended, latency, now))
 
         size = max(self._least, min(round(size), self._most))
-        self._in_transition = silent or size < self.size * 0.9
+        # The next round still holds messages that waited behind the old queue, so it teaches nothing.
+        self._in_transition = silent or size < self.size * 0.9 or (timed_out and self._in_transition)
         self._rounds_since_growth = 0 if size > self.size else self._rounds_since_growth + 1
         self.size, self._round = size, None
         self._last_settled, self._last_in_flight = now, in_flight
