@@ -17,7 +17,7 @@ import math
 from collections.abc import Sequence
 
 # Parts of the message timeout.
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE = 0.005
 _SAFE = 0.66
 _TOO_SLOW = 0.75
 # A few messages time out whatever the load, such as those that a bolt forgets to ack.
@@ -207,7 +207,7 @@ class InFlightLimit:
 
     def _choose(self, ended: Round, latency: float, now: float, size: float) -> float:
         timeout, own = self._timeout, self._own_latency
-        short_queue = 3 * own + timeout * _NEGLIGIBLE if self._queueing else math.inf
+        short_queue = 2.5 * own + timeout * _NEGLIGIBLE if self._queueing else math.inf
         if latency > self._too_slow():
             size = min(size, ended.size * min(0.8, max(timeout / 2, own) / latency) + 1)
             if latency > timeout:
