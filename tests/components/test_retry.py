@@ -180,6 +180,13 @@ def test_any_id_comes_back_as_it_went_in_even_when_reused(base):
     assert all(back is sent for back, sent in zip(acked, ids, strict=True))
 
 
+def test_the_values_of_an_emit_may_be_passed_by_name():
+    spout = SpoutHarness(Quiet())
+    spout.component.emit(values=[1])
+    spout.component.emit(tup=[2])
+    assert spout.values() == [[1], [2]]
+
+
 def test_a_hook_that_raises_loses_no_message():
     spout = with_one_message({"reraise": False}, fail=lambda tup_id: 1 / 0, on_fail=lambda message: 1 / 0)
     fail_and_wait(spout)

@@ -156,12 +156,12 @@ def test_decode_is_tried_again_under_max_fails_unless_the_data_is_bad(kafka, err
 
 def test_a_header_name_that_is_not_utf8_is_reported_and_its_record_is_read(kafka):
     topic = kafka.topic()
-    kafka.publish(topic, "a")
+    kafka.publish(topic, "a" * 20)  # Python checks a call's result less once the code is warm.
     kafka.publish_bad_header(topic, b"b")
     kafka.publish(topic, "c")
     with start(kafka, topic) as spout:
-        spout.ack(*first(spout, 3))
-        assert spout.values() == [["a"], ["b"], ["c"]] and "1) without its headers" in spout.errors[0]
+        spout.ack(*first(spout, 22))
+        assert spout.values()[-2:] == [["b"], ["c"]] and "20) without its headers" in spout.errors[0]
 
 
 def test_a_fatal_error_ends_the_spout(kafka):

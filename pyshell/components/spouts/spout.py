@@ -31,14 +31,30 @@ class Spout(Component):
 
     def emit(
         self,
-        tup: Sequence[Any],
+        tup: Sequence[Any] | None = None,
         tup_id: Hashable | None = None,
         stream: str | None = None,
         direct_task: int | None = None,
         need_task_ids: bool = False,
+        *,
+        values: Sequence[Any] | None = None,
     ) -> list[int] | None:
-        """Emits a list of values. With `tup_id`, Storm tracks it and `ack` or `fail` gets that id back."""
-        return self._storm.emit(tup, stream, tup_id, direct_task, need_task_ids)
+        """Sends one message into the topology.
+
+        Args:
+            tup: The values, one for each of the stream's fields.
+            tup_id: With one, Storm tracks the message, and `ack` or `fail` gets the id back. A reliable spout
+                numbers the messages that have none.
+            stream: A stream that `outputs` declares. By default the one of the bare field names.
+            direct_task: On a direct stream, the task that gets the tuple.
+            need_task_ids: Wait for Storm, and return the tasks that got the tuple.
+            values: Another name for `tup`.
+
+        Raises:
+            UsageError: The stream is not declared, or the values do not fit it.
+        """
+        row: Any = values if tup is None else tup
+        return self._storm.emit(row, stream, tup_id, direct_task, need_task_ids)
 
     def _make_policy(self, loop: SpoutLoop) -> SpoutPolicy:
         return SpoutPolicy(loop)
