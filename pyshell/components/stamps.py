@@ -28,10 +28,12 @@ STAMPS_KEY = "pyshell.stamps"
 URL_KEY = "pyshell.state.url"
 
 ACTIVE, IDLE, FINISHED = "active", "idle", "finished"
-# A sequence that another task should be reading, and one that will never have more.
+# A sequence that another task should be reading, and one that has a floor but no say in event time.
 ELSEWHERE, RETIRED = "elsewhere", "retired"
 # Starts the name of a sequence that ends with its process. No component's name may start so.
 TRANSIENT = "__"
+# Starts the name of a sequence of a stateful bolt's emits.
+OUTBOX = "outbox of "
 # A time that is more seconds than this ahead of the clock does not move event time.
 FURTHEST_AHEAD = 24 * 3600
 

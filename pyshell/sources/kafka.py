@@ -14,6 +14,7 @@ from pyshell.components.spouts.loop import SpoutLoop
 from pyshell.components.spouts.message import Message
 from pyshell.errors import UsageError
 from pyshell.sources.broker import POLL_SECONDS, BrokerReader, BrokerSpout, Lease
+from pyshell.sources.kafka_stamping import KafkaStamper
 
 DEFAULTS = {"auto.offset.reset": "earliest", "auto.commit.interval.ms": 1000}
 # The client commits what we store: in the background, when a partition is taken away, and when it closes.
@@ -89,6 +90,14 @@ class Partition(Lease):
 
 class KafkaReader(BrokerReader):
     spout: KafkaSpout
+    stamper: KafkaStamper | None
+
+    def _make_stamper(self) -> KafkaStamper:
+        return KafkaStamper(self)
+
+    @property
+    def is_reading(self) -> bool:
+        return self._paused is False
 
     def prepare(self) -> None:
         spout = self.spout
@@ -126,8 +135,11 @@ class KafkaReader(BrokerReader):
         watcher = threading.Thread(target=self._watch_lag, args=[ended], name="pyshell-lag", daemon=True)
         watcher.start()
         try:
+            names = [topics] if isinstance(topics, str) else list(topics)
+            if self.stamper:
+                self.stamper.start(self.config, names)
             consumer.subscribe(
-                [topics] if isinstance(topics, str) else list(topics),
+                names,
                 on_assign=self._on_assign,
                 on_revoke=self._on_revoke,
                 on_lost=self._on_lost,
@@ -237,6 +249,8 @@ class KafkaReader(BrokerReader):
     def _on_assign(self, consumer: Any, partitions: list[Any]) -> None:
         for each in partitions:
             self._partitions[each.topic, each.partition] = Partition(each.topic, each.partition)
+        if self.stamper:
+            self.stamper.assign([self._partitions[each.topic, each.partition] for each in partitions])
         self._paused = None
 
     def _on_revoke(self, consumer: Any, partitions: list[Any]) -> None:

@@ -33,9 +33,9 @@ class Summary(NamedTuple):
     floors: dict[str, int]
 
 
-def connect(url: str) -> Database:
+def connect(url: str, *, create: bool = False) -> Database:
     filled = Secrets(os.environ, "set {} in the environment").fill(url)
-    return open_database(parse_url(filled), create=False)
+    return open_database(parse_url(filled), create=create)
 
 
 def bolt_names(database: Database) -> list[tuple[str, str]]:
@@ -45,7 +45,7 @@ def bolt_names(database: Database) -> list[tuple[str, str]]:
 
 
 class StoredBolt:
-    def __init__(self, database: Database, topology: str, name: str) -> None:
+    def __init__(self, database: Database, topology: str, name: str, now: float | None = None) -> None:
         self._database, self._topology, self._name = database, topology, name
         if not (found := database.run(lambda: find_bolt(database, topology, name))):
             known = ", ".join(f"{bolt!r} of {owner!r}" for owner, bolt in bolt_names(database)) or "none"
@@ -54,7 +54,7 @@ class StoredBolt:
                 f"It has: {known}."
             )
         self._bolt, _, ttl = found
-        self._alive_since = -math.inf if ttl is None else time.time() - ttl
+        self._alive_since = -math.inf if ttl is None else (time.time() if now is None else now) - ttl
 
     def summary(self) -> Summary:
         [(tasks, event_time)] = self._select("count(*), max(event_time)", "tasks", "status <> ?", RETIRED)

@@ -6,11 +6,11 @@ tasks of earlier deployments too.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pyshell.components.stamps import ACTIVE, RETIRED, Report, Stamp
+from pyshell.components.spouts.sequences import known
+from pyshell.components.stamps import ACTIVE, OUTBOX, RETIRED, Report, Stamp
 from pyshell.protocol.packed_values import unpack
 from pyshell.state.database import Database
 from pyshell.state.store import Identity, find_bolt
@@ -71,10 +71,10 @@ class Outbox:
         reports: list[Report] = []
         for task, next_number, output_time, status, first, _, oldest in tasks:
             if first is None:
-                reports.append((self._sequence(task), next_number, _known(output_time), status))
+                reports.append((self._sequence(task), next_number, known(output_time), status))
             else:
                 watermark = oldest if status == RETIRED else min(oldest, output_time)
-                reports.append((self._sequence(task), first, _known(watermark), ACTIVE))
+                reports.append((self._sequence(task), first, known(watermark), ACTIVE))
         return reports or None
 
     def read(self) -> list[tuple[Part, str, bytes, Stamp]]:
@@ -98,7 +98,7 @@ class Outbox:
         emits, sequence = unpack(packed), self._sequence(task)
         part = Part(task, first, len(emits))
         for number, (stream, values, time) in enumerate(emits, first):
-            yield part, stream, values, (sequence, number, "", _known(time))
+            yield part, stream, values, (sequence, number, "", known(time))
 
     def acked(self, part: Part) -> None:
         """One emit of this part was delivered."""
@@ -110,8 +110,4 @@ class Outbox:
         self._database.close()
 
     def _sequence(self, task: int) -> str:
-        return f"{self._identity.bolt}/outbox/{task}"
-
-
-def _known(time: float) -> float | None:
-    return None if time == -math.inf else time
+        return f"{OUTBOX}{self._identity.bolt}/{task}"

@@ -13,7 +13,7 @@ from pyshell.components.bolts.policy import BoltPolicy
 from pyshell.components.hooks import as_exception, check_result
 from pyshell.components.metrics import Counter, Gauge
 from pyshell.components.settings import COUNT, SECONDS, Rule, check_settings, optional
-from pyshell.components.stamps import FINISHED, PULSE_STREAM, STAMPS_KEY, TRANSIENT
+from pyshell.components.stamps import FINISHED, OUTBOX, PULSE_STREAM, STAMPS_KEY, TRANSIENT
 from pyshell.errors import FailTuple, StoreError, UsageError
 from pyshell.protocol.packed_values import pack_or_refuse
 from pyshell.protocol.tuples import Tuple
@@ -207,7 +207,9 @@ class Keyed(BoltPolicy):
 
     def _tell_of_floors(self) -> None:
         dropped = {
-            name: count for name, count in self.engine.under_floor.items() if not name.startswith(TRANSIENT)
+            name: count
+            for name, count in self.engine.under_floor.items()
+            if not name.startswith((TRANSIENT, OUTBOX))
         }
         now, total = self.session.clock(), sum(dropped.values())
         if total > self._under_floor and now >= self._told_at + REPORT_SECONDS:

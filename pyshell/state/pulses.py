@@ -56,11 +56,13 @@ class Pulses:
         claims: dict[str, list[tuple[float, str]]] = defaultdict(list)
         for reports in tasks.values():
             for sequence, _, watermark, status in reports:
+                if status == RETIRED:
+                    continue
                 # An outbox's sequences follow the same spouts: one that still looks idle is merely behind.
                 group = claims[name if source.is_outbox else sequence]
-                if status not in (ELSEWHERE, RETIRED):
+                if status != ELSEWHERE:
                     group.append((-math.inf if watermark is None else watermark, status))
-        return [_slowest(group) for group in claims.values()]
+        return [_slowest(group) for group in claims.values() or [[]]]
 
 
 def _slowest(claims: list[tuple[float, str]]) -> tuple[float, str]:

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyshell.components import Message, ReliableSpout, Stream
+from pyshell.components.spouts.cache import RetryCache
 from pyshell.components.spouts.loop import SpoutLoop
-from pyshell.components.spouts.reliable import RetryCache
+from pyshell.components.spouts.stamping import Stamper
 from pyshell.components.stamps import FINISHED, RETIRED, Report, Stamp, StampedRoute
 from pyshell.errors import StoreError, UsageError
 from pyshell.protocol.packed_values import unpack
+from pyshell.protocol.routes import Route
+from pyshell.protocol.wire import Encoded
 from pyshell.state.connecting import database_of, identity_of
 from pyshell.state.outbox import Outbox, Part
 
@@ -26,11 +29,21 @@ class OutboxSpout(ReliableSpout):
     def next_tuple(self) -> None:
         self._storm.policy.send_next()
 
-    def _released(self, message: Message, acked: bool) -> None:
-        self._storm.policy.outbox.acked(message.id)
-
     def _make_policy(self, loop: SpoutLoop) -> Delivery:
         return Delivery(loop)
+
+
+class StoredStamps(Stamper):
+    """The store has the stamps, floors and watermarks. A message's origin is its part and its stamp."""
+
+    def encode(self, route: Route, values: Any, message_id: Any, origin: Any) -> tuple[Encoded, None]:
+        if isinstance(route, StampedRoute):
+            return route.stamped(values, origin[1]), None
+        return route.encode(values), None
+
+    def reports(self) -> list[Report] | None:
+        reports: list[Report] | None = self.cache.reports()
+        return reports
 
 
 class Delivery(RetryCache):
@@ -45,6 +58,14 @@ class Delivery(RetryCache):
         self._reports: list[Report] | None = None
         self._rest = self._poll_at = self._send_at = 0.0
         self._store_failed = False
+
+    def _make_stamper(self) -> Stamper:
+        return StoredStamps(self)
+
+    def release(self, messages: list[Message], acked: bool) -> None:
+        for message in messages:
+            self.outbox.acked(message._origin[0])
+        super().release(messages, acked)
 
     def stop(self) -> None:
         super().stop()
@@ -93,12 +114,8 @@ class Delivery(RetryCache):
                 f"Earlier emits of {self._bolt!r} are dropped, as nothing reads the stream {stream!r} now."
             )
             return
-        route = self.loop.routes[stream, None]
         try:
-            values = unpack(packed)
-            encoded = (
-                route.stamped(values, stamp) if isinstance(route, StampedRoute) else route.encode(values)
-            )
+            message = self.admit(stamp[1], self.loop.routes[stream, None], unpack(packed), (part, stamp))
         except UsageError as error:
             self._send_at = self.session.clock() + REST_AFTER_ERROR
             self.session.reporter.error(
@@ -107,4 +124,4 @@ class Delivery(RetryCache):
             )
             return
         self._unsent.popleft()
-        self.emit(route, encoded, part, False)
+        self._attempt(message, message._born)

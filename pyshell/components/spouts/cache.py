@@ -13,7 +13,7 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyshell.components import metrics
 from pyshell.components.settings import COUNT, COUNT_FROM_0, Rule, check_settings, optional
@@ -23,8 +23,12 @@ from pyshell.components.spouts.loop import SpoutLoop, SpoutPolicy
 from pyshell.components.spouts.message import Message, UnfitMessage, excerpt
 from pyshell.components.spouts.retry import Backoff
 from pyshell.components.spouts.stuck import StuckReports
+from pyshell.components.stamps import STAMPS_KEY, encode_for
 from pyshell.errors import UsageError
 from pyshell.protocol.routes import Route
+
+if TYPE_CHECKING:
+    from pyshell.components.spouts.stamping import Stamper
 
 MIN_PENDING_KEY = "pyshell.min.pending"
 START_PENDING_KEY = "pyshell.start.pending"
@@ -54,6 +58,7 @@ class RetryCache(SpoutPolicy):
         self._clock = self.session.clock
         self._timeout = self.session.handshake.message_timeout
         self._stuck = StuckReports(self)
+        self.stamper = self._make_stamper() if STAMPS_KEY in self.session.handshake.conf else None
         self._apply_settings()
         build_in = self.loop.metrics.build_in
         build_in(metrics.Gauge, "cached", lambda: self.cached)
@@ -65,6 +70,13 @@ class RetryCache(SpoutPolicy):
     def start(self) -> None:
         super().start()
         self._apply_settings()  # Again, since `initialize` may have changed them.
+        if self.stamper:
+            self.stamper.check_settings()
+
+    def _make_stamper(self) -> Stamper:
+        from pyshell.components.spouts.stamping import Stamper  # Only a topology with state loads it.
+
+        return Stamper(self)
 
     def _apply_settings(self) -> None:
         spout, number = self.spout, self.session.handshake.number
@@ -135,11 +147,16 @@ class RetryCache(SpoutPolicy):
 
     def admit(self, message_id: Any, route: Route, values: Sequence[Any], origin: Any = None) -> Message:
         """Makes a new message of `values`. The caller sends it, or adds it to `waiting`."""
-        encoded = route.encode(values)
+        if self.stamper is None:
+            message = Message(message_id, route, route.encode(values), self._clock, origin)
+        else:
+            encoded, ticket = self.stamper.encode(route, values, message_id, origin)
+            message = Message(message_id, route, encoded, self._clock, origin)
+            message._ticket = ticket
         with self._lock:
             self.cached += 1
-            self.cached_bytes += len(encoded)
-        return Message(message_id, route, encoded, self._clock, origin)
+            self.cached_bytes += message._size
+        return message
 
     def admit_unfit(
         self, message_id: Any, route: Route, values: list[Any], reason: str, origin: Any = None
@@ -147,6 +164,7 @@ class RetryCache(SpoutPolicy):
         """As `admit`, for values that cannot be emitted. Its turn to be sent gives it up."""
         message = UnfitMessage(message_id, route, b"", self._clock, origin)
         message._values, message.reason, message.attempts = values, reason, 1
+        message._ticket = self.stamper and self.stamper.open_unfit(message_id, origin)
         # Text and bytes are what makes a row large.
         message._size = sum(len(value) for value in values if isinstance(value, str | bytes))
         with self._lock:
@@ -156,6 +174,9 @@ class RetryCache(SpoutPolicy):
 
     def release(self, messages: list[Message], acked: bool) -> None:
         """Every message leaves here: acked, given up (once its dead letter is acked), or no longer ours."""
+        for message in messages if self.stamper else ():
+            if message._ticket:
+                message._ticket.close()
         size = sum([message._size for message in messages])
         with self._lock:
             self.cached -= len(messages)
@@ -195,6 +216,8 @@ class RetryCache(SpoutPolicy):
             self._announce_room()
         if may_send() and self.has_room():
             self.loop.call(self.spout.next_tuple)
+        if self.stamper:
+            self.stamper.pulse(now)
         if now >= self._stuck.due:
             self._stuck.review(now)
 
@@ -279,7 +302,7 @@ class RetryCache(SpoutPolicy):
         self.release([message], acked=False)
 
     def dead_letter(self, message: Message, route: Route, row: list[Any]) -> Message:
-        letter = Message(message.id, route, route.encode(row), self._clock)
+        letter = Message(message.id, route, encode_for(route, row, message._ticket), self._clock)
         letter._stands_for = message
         return letter
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyshell.components.pystorm import Entry, Unacked
-from pyshell.components.spouts.cache import RetryCache as RetryCache
+from pyshell.components.spouts.cache import RetryCache
 from pyshell.components.spouts.loop import SpoutLoop
 from pyshell.components.spouts.message import Message
 from pyshell.components.spouts.retry import Backoff
@@ -23,6 +23,10 @@ class ReliableSpout(Spout):
         max_pending: How many messages may be cached.
         max_pending_bytes: How many bytes of encoded values may be cached. Half of them may be in flight.
         dead_letter_stream: The stream for messages that are given up.
+        time_field: For the stateful bolts below, the field with the event time: seconds or an aware datetime.
+        lag: By how many seconds one sequence's event times may be out of order.
+        idle_after: After how many seconds with nothing to read a sequence stops holding event time back.
+        idle_follows_clock: Whether an idle sequence's event time moves on with the clock.
     """
 
     max_fails: int | None = None
@@ -30,6 +34,10 @@ class ReliableSpout(Spout):
     max_pending = 10_000
     max_pending_bytes = 128 * 2**20
     dead_letter_stream: str | None = None
+    time_field: str | None = None
+    lag: float = 0
+    idle_after: float = 60
+    idle_follows_clock = False
 
     _storm: Any
 

@@ -22,6 +22,8 @@ from pyshell.errors import UsageError
 LONGEST_NAME = 200
 # After this many seconds with no further record, the last one's time is believed if it is not in the future.
 _PAUSE = 1.0
+# A longer gap between reports means that the spout was not asked to read.
+_LONGEST_TURN = 5.0
 
 
 class Settings(Protocol):
@@ -34,37 +36,43 @@ class Sequence:
     def __init__(self, name: str, now: float) -> None:
         self.name = name
         self.unsettled: dict[Ticket, None] = {}
-        self.last_number: int | None = None
+        self.last_number = -1
+        # For how long it has had nothing to read.
+        self._quiet = 0.0
+        self._reported_at: float | None = now
         self._last_time = self._newest = self._watermark = -math.inf
-        self._read = self._read_by_last_report = 0
-        self._busy_at = now
 
-    def add(self, ticket: Ticket, latest: float) -> None:
+    def add(self, ticket: Ticket) -> None:
         self.unsettled[ticket] = None
-        self.last_number, time = ticket.number, ticket.time
-        self._read += 1
-        if time is not None and time <= latest:
-            if time > self._newest < self._last_time:
-                self._newest = min(time, self._last_time)
-            self._last_time = time
+        self._reported_at = None
+        if ticket.number > self.last_number:
+            self.last_number = ticket.number
+
+    def note_time(self, time: float) -> None:
+        if time > self._newest < self._last_time:
+            self._newest = min(time, self._last_time)
+        self._last_time = time
+
+    def is_quiet_for(self, seconds: float) -> bool:
+        return self._reported_at is not None and self._quiet >= seconds and not self.unsettled
 
     def report(self, now: float, settings: Settings, caught_up: bool, finished: bool) -> Report:
-        tickets = list(self.unsettled)
-        if self._read != self._read_by_last_report or not caught_up:
-            self._busy_at, self._read_by_last_report = now, self._read
-        quiet = now - self._busy_at
-        status = (
-            ACTIVE if tickets else FINISHED if finished else IDLE if quiet >= settings.idle_after else ACTIVE
-        )
-        if (quiet >= _PAUSE or status != ACTIVE) and self._last_time <= now:
+        if self._reported_at is None:
+            self._quiet = 0.0
+        elif caught_up:
+            self._quiet += min(now - self._reported_at, _LONGEST_TURN)
+        self._reported_at, tickets, status = now, list(self.unsettled), ACTIVE
+        if not tickets and (finished or self.is_quiet_for(settings.idle_after)):
+            status = FINISHED if finished else IDLE
+        if (self._quiet >= _PAUSE or status != ACTIVE) and self._last_time <= now:
             self._newest = max(self._newest, self._last_time)
         if status == IDLE and settings.idle_follows_clock:
             self._newest, status = max(self._newest, now), ACTIVE
-        times = (ticket.time for ticket in tickets if ticket.time is not None)
-        self._watermark = max(self._watermark, min(self._newest - settings.lag, min(times, default=math.inf)))
+        oldest = min([ticket.time for ticket in tickets if ticket.time is not None], default=math.inf)
+        self._watermark = max(self._watermark, min(self._newest - settings.lag, oldest))
         # The last number stays over the floor, since that record may yet be emitted on another stream.
-        floor = min((ticket.number for ticket in tickets), default=self.last_number)
-        return self.name, floor, None if self._watermark == -math.inf else self._watermark, status
+        floor = min([ticket.number for ticket in tickets], default=self.last_number)
+        return self.name, None if floor < 0 else floor, known(self._watermark), status
 
 
 class Ticket:
@@ -76,12 +84,8 @@ class Ticket:
         self.sequence, self.number, self.time = sequence, number, time
 
     def stamp(self, stream: str) -> list[Any]:
-        return [
-            self.sequence.name,
-            self.number,
-            "" if stream == "default" else f"{len(stream)}:{stream}",
-            self.time,
-        ]
+        path = "" if stream == "default" else f"{len(stream)}:{stream}"
+        return [self.sequence.name, self.number, path, None if self.time == -math.inf else self.time]
 
     def close(self) -> None:
         self.sequence.unsettled.pop(self, None)
@@ -96,22 +100,25 @@ class Sequences:
         self._spout, self._clock, self._warn, self._settings = spout, clock, warn, settings
         self._own = Sequence(f"{TRANSIENT}{os.urandom(8).hex()}", clock())
         self._named: dict[str, Sequence] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def open(self, tup_id: object, time: float | None) -> Ticket:
         """Raises UsageError for a Position that is not valid."""
         with self._lock:
             if isinstance(tup_id, Position):
-                sequence, number = self._at(tup_id)
-            else:
-                sequence, number = self._own, (self._own.last_number or 0) + 1
-            ticket = Ticket(sequence, number, time)
-            latest = math.inf if time is None else self._clock() + FURTHEST_AHEAD
-            sequence.add(ticket, latest)
-        if time is not None and time > latest:
-            self._warn(
-                f"The event time {time!r} is more than a day ahead, so it does not move the watermark."
-            )
+                return self.open_in(*self._at(tup_id), time)
+            return self.open_in(self._own, self._own.last_number + 1, time)
+
+    def open_in(self, sequence: Sequence, number: int, time: float | None) -> Ticket:
+        ticket = Ticket(sequence, number, time)
+        with self._lock:
+            sequence.add(ticket)
+            if time is None:
+                return ticket
+            if time <= self._clock() + FURTHEST_AHEAD:
+                sequence.note_time(time)
+                return ticket
+        self._warn(f"The event time {time!r} is more than a day ahead, so it does not move the watermark.")
         return ticket
 
     def _at(self, position: Position) -> tuple[Sequence, int]:
@@ -125,23 +132,32 @@ class Sequences:
                 )
             self._named[name] = Sequence(f"{self._spout}/{name}", self._clock())
         sequence = self._named[name]
-        if sequence.last_number is not None and number < sequence.last_number:
+        if number < sequence.last_number:
             self._warn(
                 f"{position!r} comes after number {sequence.last_number}. Numbers must rise: a stateful bolt "
                 "takes one that it has passed for a repeat, and drops it."
             )
         return sequence, int(number)
 
-    def reports(self, caught_up: bool, finished: bool = False) -> list[Report]:
+    def report(self, sequence: Sequence, caught_up: bool, finished: bool = False) -> Report:
         """`caught_up` says that the spout would read on if there were more."""
         with self._lock:
-            # With no sequence yet, the spout's own holds time back in its place.
-            own = [self._own] if self._own.last_number or not self._named else []
-            now = self._clock()
-            return [
-                each.report(now, self._settings, caught_up, finished)
-                for each in (*own, *self._named.values())
-            ]
+            return sequence.report(self._clock(), self._settings, caught_up, finished)
+
+    def reports(self, caught_up: bool, finished: bool = False, even_if_unused: bool = True) -> list[Report]:
+        """With no sequence yet, the spout's own holds time back in its place, if `even_if_unused`."""
+        with self._lock:
+            # A spout that reads file after file would otherwise list them all for ever.
+            for name, each in list(self._named.items())[:-1]:
+                if each.is_quiet_for(2 * self._settings.idle_after + _PAUSE):
+                    del self._named[name]
+            own = [self._own] if self._own.last_number >= 0 or (even_if_unused and not self._named) else []
+            return [self.report(each, caught_up, finished) for each in (*own, *self._named.values())]
+
+
+def known(time: float) -> float | None:
+    """A time as it travels."""
+    return None if time == -math.inf else time
 
 
 def unix_seconds(time: object, what: str) -> float:
