@@ -114,4 +114,6 @@ class KafkaStamper(Stamper):
             if not partition.ended:
                 times[partition.topic, partition.number] = its_time
                 reports.append((name, floor, None, RETIRED))
-        return reports + [(f"{topic}/{at}", None, mark, status) for (topic, at), (mark, status) in times.items()]
+        return reports + [
+            (f"{topic}/{at}", None, mark, status) for (topic, at), (mark, status) in times.items()
+        ]

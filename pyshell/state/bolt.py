@@ -120,11 +120,13 @@ class StatefulBolt(Bolt):
 
     def emit(
         self,
-        tup: Sequence[Any],
+        tup: Sequence[Any] | None = None,
         stream: str | None = None,
         anchors: Iterable[Tuple | str] | None = None,
         direct_task: int | None = None,
         need_task_ids: bool = False,
+        *,
+        values: Sequence[Any] | None = None,
     ) -> None:
         """Stores a tuple with the state. It is sent after the commit, and again until it is acked.
 
@@ -134,6 +136,7 @@ class StatefulBolt(Bolt):
             anchors: Ignored, since the emit is tracked by itself.
             direct_task: Not supported.
             need_task_ids: Not supported.
+            values: Another name for `tup`.
 
         Raises:
             UsageError: A value cannot travel, or the call is not from `process` or `on_timer`.
@@ -142,7 +145,7 @@ class StatefulBolt(Bolt):
             raise UsageError(
                 "A stateful bolt's emit is sent later, so it knows no tasks: use a bolt after it."
             )
-        self._storm.policy.emit(tup, stream)
+        self._storm.policy.emit(values if tup is None else tup, stream)
 
     def ack(self, tup: Tuple | str) -> None:
         """Does nothing: an input is acked when its changes have been committed."""

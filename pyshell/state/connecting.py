@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pyshell.components.stamps import URL_KEY
 from pyshell.errors import UsageError
+from pyshell.protocol.agreement import WIRE_KEY, packed_wire
 from pyshell.protocol.handshake import Handshake
 from pyshell.state.database import Database, open_database
 from pyshell.state.store import Identity
@@ -11,8 +12,9 @@ from pyshell.state.urls import parse_url
 
 
 def database_of(handshake: Handshake) -> Database:
-    if not handshake.features:
-        raise UsageError("A stateful bolt needs pyshell's own hosts: take out --stock-hosts.")
+    wire, reason = packed_wire(handshake)
+    if wire is None:
+        raise UsageError(f"A stateful bolt needs the packed wire: no --stock-hosts, no {WIRE_KEY}. {reason}")
     if not handshake.has_ackers:
         raise UsageError("A stateful bolt needs acks: topology.acker.executors cannot be 0.")
     if not (url := handshake.conf.get(URL_KEY)):

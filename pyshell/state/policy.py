@@ -15,7 +15,7 @@ from pyshell.components.metrics import Counter, Gauge
 from pyshell.components.settings import COUNT, SECONDS, Rule, check_settings, optional
 from pyshell.components.stamps import FINISHED, OUTBOX, PULSE_STREAM, STAMPS_KEY, TRANSIENT
 from pyshell.errors import FailTuple, StoreError, UsageError
-from pyshell.protocol.packed_values import pack_or_refuse
+from pyshell.protocol.packed_wire import PackedWire
 from pyshell.protocol.tuples import Tuple
 from pyshell.protocol.values import checked_encoder
 from pyshell.state.connecting import database_of, identity_of
@@ -161,7 +161,10 @@ class Keyed(BoltPolicy):
 
     def _encoder(self, stream: str | None) -> tuple[str, Callable[[Any], Any]]:
         route = self.loop.routes[stream, None]
-        self._encoders[stream] = (route.stream, checked_encoder(pack_or_refuse, route.fields))
+        # The rules of the outbox's stream apply now, so that nothing is stored that could not be sent.
+        reader, takes_bytes = self._plan["read"].get(route.stream) or (None, True)
+        wire = PackedWire([{"name": route.stream, "reader": reader, "bytes": takes_bytes}])
+        self._encoders[stream] = (route.stream, checked_encoder(wire.row_encoder(route.stream), route.fields))
         return self._encoders[stream]
 
     def refuse(self, tup_id: str) -> None:

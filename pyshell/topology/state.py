@@ -12,6 +12,7 @@ from pyshell.errors import UsageError
 from pyshell.protocol.secrets import PLACEHOLDER
 from pyshell.state import StatefulBolt
 from pyshell.topology.cycles import on_cycles
+from pyshell.topology.foreign import JavaComponent, ShellComponent
 
 if TYPE_CHECKING:
     from pyshell.topology.graph import Input, Node, Topology
@@ -143,14 +144,22 @@ def _foreign_reader(nodes: Iterable[Node], source: Node, stream: str) -> Node | 
     )
 
 
+def _strictest(readers: list[Node]) -> tuple[str, bool] | None:
+    """Unless all are Python: the one that takes the fewest kinds of value, and whether it takes bytes."""
+    for kind, word in ((ShellComponent, "shell"), (JavaComponent, "Java")):
+        for node in readers:
+            if isinstance(node.component, kind):
+                return f"the {word} {node}", kind is JavaComponent
+    return None
+
+
 def _add_outbox(topology: Topology, bolt: Node) -> None:
     """The bolt's readers read its outbox in its place."""
     from pyshell.state.spout import OutboxSpout
 
     nodes = list(topology.nodes.values())
     read = [stream for stream in bolt.streams.values() if _readers(nodes, bolt, stream.name)]
-    foreign = {stream.name: _foreign_reader(nodes, bolt, stream.name) for stream in read}
-    _plan(bolt)["read"] = {stream: reader and reader.name for stream, reader in foreign.items()}
+    _plan(bolt)["read"] = {each.name: _strictest(_readers(nodes, bolt, each.name)) for each in read}
     if not read:
         return
     name = bolt.name + OUTBOX_SUFFIX

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 import pyshell
-from pyshell import FailTuple, StatefulBolt, Stream, UsageError
+from pyshell import Bolt, FailTuple, StatefulBolt, Stream, UsageError
 from pyshell.state import engine, turn
 from pyshell.testing import BoltHarness, StatefulHarness
 
@@ -337,3 +337,16 @@ def test_state_is_refused_outside_a_handler_and_so_are_manual_acks_and_the_plain
         start(Manual())
     with pytest.raises(UsageError, match="StatefulHarness"):
         BoltHarness(Scripted(), ["key"])
+
+
+@pytest.mark.parametrize(("base", "harness"), [(Bolt, BoltHarness), (StatefulBolt, StatefulHarness)])
+def test_emit_takes_its_values_by_name(base, harness):
+    class Echo(base):
+        outputs = ["word"]
+
+        def process(self, tup):
+            self.emit(values=tup.values)
+
+    echo = harness(Echo(), ["word"])
+    echo.feed(["hello"])
+    assert echo.values() == [["hello"]]

@@ -35,14 +35,30 @@ class Bolt(Component):
 
     def emit(
         self,
-        tup: Sequence[Any],
+        tup: Sequence[Any] | None = None,
         stream: str | None = None,
         anchors: Iterable[Tuple | str] | None = None,
         direct_task: int | None = None,
         need_task_ids: bool = False,
+        *,
+        values: Sequence[Any] | None = None,
     ) -> list[int] | None:
-        """Emits a list of values, anchored to the input in work unless `anchors` says otherwise."""
-        return self._storm.emit(tup, stream, anchors, direct_task, need_task_ids)
+        """Sends one tuple to the bolts that subscribe to a stream. Safe from any thread.
+
+        Args:
+            tup: The values, one for each of the stream's fields.
+            stream: A stream that `outputs` declares. By default the one of the bare field names.
+            anchors: The inputs whose messages fail if this tuple does. By default the input that is being
+                processed; `[]` for none.
+            direct_task: On a direct stream, the task that gets the tuple.
+            need_task_ids: Wait for Storm, and return the tasks that got the tuple.
+            values: Another name for `tup`.
+
+        Raises:
+            UsageError: The stream is not declared, the values do not fit it, or an anchor is settled.
+        """
+        row: Any = values if tup is None else tup
+        return self._storm.emit(row, stream, anchors, direct_task, need_task_ids)
 
     def reply(self, tup: Tuple, result: str) -> None:
         """Answers the DRPC call that an input belongs to.

@@ -9,7 +9,15 @@ from typing import Any
 
 from pyshell.components.bolts.loop import BoltLoop
 from pyshell.components.bolts.policy import CURRENT, BoltPolicy
-from pyshell.components.stamps import STAMP_FIELD, STAMPS_KEY, Stamp, StampedRoute, next_stamp, path_step
+from pyshell.components.stamps import (
+    OUTBOX,
+    STAMP_FIELD,
+    STAMPS_KEY,
+    Stamp,
+    StampedRoute,
+    next_stamp,
+    path_step,
+)
 from pyshell.errors import UsageError
 from pyshell.protocol.tuples import Tuple, values_type
 from pyshell.runtime.session import Session
@@ -20,7 +28,7 @@ class StampedTuple(Tuple):
 
     @property
     def number(self) -> int | None:
-        return None if self._stamp is None else self._stamp[1]
+        return self._stamp[1] if self._stamp and self._stamp[0].startswith(OUTBOX) else None
 
     @cached_property
     def _emits(self) -> dict[str, Iterator[int]]:
