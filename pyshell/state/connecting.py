@@ -19,7 +19,7 @@ def database_of(handshake: Handshake) -> Database:
         raise UsageError("A stateful bolt needs acks: topology.acker.executors cannot be 0.")
     if not (url := handshake.conf.get(URL_KEY)):
         raise UsageError("A stateful bolt needs a store: pass --state URL, or Topology(..., state=URL).")
-    return open_database(parse_url(url))
+    return open_database(parse_url(handshake.secrets.fill(url)))
 
 
 def identity_of(handshake: Handshake, bolt: str | None = None) -> Identity:
