@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from benchmarks import async_bolt, chart, pipes, real_storm
+from benchmarks import async_bolt, chart, drpc, pipes, real_storm
 from benchmarks.setting import HERE, RELEASED, alternate, print_table
 
 OVER_PIPES = ["pyshell", "no checks", "pystorm", "storm.py"]
@@ -43,6 +43,11 @@ def asynchronous(rounds):
     )
 
 
+def calls(rounds):
+    with drpc.serving() as client:
+        print_table("Calling threads", alternate(partial(drpc.time_calls, client), [1, 32], rounds))
+
+
 def instructions(rounds):
     print(f"\nSplit bolt: {pipes.instructions_per_tuple():,.0f} instructions per tuple")
 
@@ -52,6 +57,7 @@ PARTS = {
     "pipes": over_pipes,
     "memory": memory,
     "async": asynchronous,
+    "drpc": calls,
     "callgrind": instructions,
 }
 

@@ -9,7 +9,8 @@ from thriftpy2.protocol import TBinaryProtocol
 from thriftpy2.thrift import TApplicationException, TClient, TException
 from thriftpy2.transport import TBufferedTransport, TFramedTransport, TSocket
 
-from pyshell.deploy.seeds import Address, Seeds
+from pyshell.address import Address
+from pyshell.deploy.seeds import Seeds
 from pyshell.deploy.structs import wire
 from pyshell.errors import PyshellError
 

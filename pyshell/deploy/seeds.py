@@ -9,8 +9,7 @@ from typing import Any
 
 import yaml
 
-from pyshell.address import Address as Address
-from pyshell.address import parse_address
+from pyshell.address import Address, parse_address
 from pyshell.errors import UsageError
 
 DEFAULT_PORT = 6627
