@@ -32,6 +32,8 @@ from pyshell.protocol.tuples import Tuple
 from pyshell.runtime.pipes import take_over_if_greeted as _take_over_if_greeted
 from pyshell.runtime.reporter import StormHandler
 from pyshell.state import StatefulBolt, read_state
+from pyshell.state.aggregating import AggregatingBolt
+from pyshell.state.join import JoinBolt
 from pyshell.topology import JavaComponent, JavaLong, ShellComponent, Topology
 
 __version__ = "0.1.0"
@@ -41,6 +43,7 @@ _take_over_if_greeted()
 
 __all__ = [
     "VERSION",
+    "AggregatingBolt",
     "AsyncBolt",
     "Backoff",
     "BatchingBolt",
@@ -52,6 +55,7 @@ __all__ = [
     "FailTuple",
     "JavaComponent",
     "JavaLong",
+    "JoinBolt",
     "Message",
     "Position",
     "ProtocolError",

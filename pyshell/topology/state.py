@@ -11,6 +11,7 @@ from pyshell.components.stamps import PULSE_STREAM, STAMP_FIELD, STAMPS_KEY, URL
 from pyshell.errors import UsageError
 from pyshell.protocol.secrets import PLACEHOLDER
 from pyshell.state import StatefulBolt
+from pyshell.state.join import JoinBolt
 from pyshell.topology.cycles import on_cycles
 from pyshell.topology.foreign import JavaComponent, ShellComponent
 
@@ -88,7 +89,7 @@ def _why_unstamped(subscription: Input, visited: set[Node]) -> str | None:
     if source.kind == "spout":
         return f"{source} does not replay. Make it a ReliableSpout or a SourceSpout"
     if isinstance(source.component, WindowedBolt):
-        return f"{source} anchors each emit to a whole window. Keep the window in a stateful bolt"
+        return f"{source} anchors each emit to a whole window. Use an AggregatingBolt"
     # One input will do, since the others may be side inputs that no emit is anchored to.
     reasons = [f"no reliable spout feeds {source}. Emit its tuples from one"]
     if source not in visited:
@@ -107,6 +108,8 @@ def connect_state(topology: Topology) -> None:
         return
     for node in stateful:
         check_stateful(node)
+        if isinstance(node.component, JoinBolt):
+            node.component._check_inputs(node.inputs)
     for node in stateful:
         _add_outbox(topology, node)
     nodes = list(topology.nodes.values())
