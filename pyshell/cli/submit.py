@@ -96,7 +96,7 @@ def submit(
     packed = built or checked_release(load_aside(file, args, options), options)
     release = submission.applied_to(packed, secrets)
     if not release.saved:
-        release = changed(release, config={**release.config, ANNOUNCE_KEY: False})
+        release = changed(release, config={**release.config, ANNOUNCE_KEY: True})
     old_secrets = secrets | read_secrets(rollback_secrets)
     with Nimbus(seeds) as nimbus:  # Before the build, so that a wrong address or name costs no time.
         if not replace:

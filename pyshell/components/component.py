@@ -15,6 +15,7 @@ from pyshell.components.pystorm import PystormMethods
 from pyshell.components.streams import Stream
 from pyshell.errors import UsageError
 from pyshell.protocol.handshake import Context
+from pyshell.protocol.secrets import Secrets
 from pyshell.protocol.json_values import encode_json
 from pyshell.protocol.values import checked_encoder
 from pyshell.protocol.wire import command
@@ -49,6 +50,7 @@ class Component(PystormMethods):
     debug: bool
     pid: int
     logger: logging.Logger
+    secrets: Secrets
 
     if TYPE_CHECKING:
         _storm: Loop
@@ -106,6 +108,7 @@ class Component(PystormMethods):
             "component_name": context.component_id,
             "task_id": context.task_id,
             "debug": bool(conf.get("topology.debug")),
+            "secrets": session.handshake.secrets,
             "pid": os.getpid(),
             "serializer": session.reporter,
             "logger": logging.getLogger(f"pyshell.component.{context.component_id}"),

@@ -38,6 +38,7 @@ class BoltHarness(Harness[BoltT]):
         task: tuple[int, int] = (0, 1),
         reraise: bool = True,
         stock_hosts: bool = False,
+        secrets: Mapping[str, str] | None = None,
     ) -> None:
         if isinstance(inputs, str | Stream):
             raise UsageError(f"inputs must be a list: write [{inputs!r}].")
@@ -47,7 +48,7 @@ class BoltHarness(Harness[BoltT]):
         sources = {source: declared_streams(SimpleNamespace(outputs=each)) for source, each in named.items()}
         self._bolt_host = BoltHost(
             make_handshake(
-                bolt, Bolt, name, config, sources, subscribers, task, stock_hosts, java_subscribers
+                bolt, Bolt, name, config, sources, subscribers, task, stock_hosts, java_subscribers, secrets
             )
         )
         super().__init__(bolt, self._bolt_host, reraise)

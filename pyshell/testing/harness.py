@@ -18,6 +18,7 @@ from pyshell.errors import UsageError
 from pyshell.protocol.agreement import packed_wire
 from pyshell.protocol.handshake import Handshake
 from pyshell.protocol.json_wire import JsonWire
+from pyshell.protocol.secrets import Secrets
 from pyshell.runtime.inbox import Inbox
 from pyshell.runtime.log_settings import apply_log_settings
 from pyshell.runtime.outbox import Outbox
@@ -42,11 +43,16 @@ def make_handshake(
     task: tuple[int, int],
     stock_hosts: bool,
     java_subscribers: Mapping[str, int] | None = None,
+    secrets: Mapping[str, str] | None = None,
 ) -> Handshake:
     if not isinstance(component, base):
         raise UsageError(f"{base.__name__}Harness needs an instance of a {base.__name__}, not {component!r}.")
     if not 0 <= task[0] < task[1]:
         raise UsageError(f"task must be (index, count), with the index counted from 0, not {task!r}.")
+    if secrets and stock_hosts:
+        raise UsageError("Storm's own hosts pass no secrets to Python: take out stock_hosts=True.")
+    if not all(isinstance(value, str) for value in (secrets or {}).values()):
+        raise UsageError("A secret is text, as it comes from the environment.")
     java = dict(java_subscribers or {})
     subscribers = {"downstream": 1} if subscribers is None and not java else {**(subscribers or {}), **java}
     counts = {**dict.fromkeys(sources, 1), **subscribers, name: task[1]}
@@ -85,7 +91,9 @@ def make_handshake(
     }
     reader = f"the Java bolt {min(java)!r}" if java else None
     frame["streams"] = [{"name": stream.name, "reader": reader, "bytes": True} for stream in streams]
-    return Handshake(loads(dumps(frame)))
+    handshake = Handshake(loads(dumps(frame)))
+    handshake.secrets = Secrets(secrets, "give the harness secrets={{{!r}: ...}}")
+    return handshake
 
 
 def _grouping(stream: Stream) -> dict[str, str]:

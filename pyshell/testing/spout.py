@@ -29,9 +29,10 @@ class SpoutHarness(Harness[SpoutT]):
         task: tuple[int, int] = (0, 1),
         reraise: bool = True,
         stock_hosts: bool = False,
+        secrets: Mapping[str, str] | None = None,
     ) -> None:
         handshake = make_handshake(
-            spout, Spout, name, config, {}, subscribers, task, stock_hosts, java_subscribers
+            spout, Spout, name, config, {}, subscribers, task, stock_hosts, java_subscribers, secrets
         )
         self._spout_host = SpoutHost(handshake, self._users_id)
         self._active = True

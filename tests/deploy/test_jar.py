@@ -1,11 +1,14 @@
+import json
 import os
 import shutil
+import subprocess
 import sys
 import zipfile
 
 import pytest
 
 from pyshell.deploy.jar import BuildOptions, build_jar
+from tests.support.pipes import encode, handshake, tuple_frame
 from tests.support.projects import (
     TOPOLOGY,
     emitted,
@@ -223,3 +226,27 @@ def answer(value):
     (tmp_path / "out.jar").rename(resources.with_name("stormjar.jar"))
     frames, stderr = one_tuple_through(resources, "pyshell_launcher.py", "")
     assert emitted(frames) == [[["run", "inner", "on-path", False]]], stderr
+
+
+def test_a_process_pool_runs_a_function_of_the_topology_file_as_python_3_14_starts_it(project, tmp_path):
+    source = """
+import multiprocessing, bundled
+def name(value):
+    return bundled.NAME + value
+def answer(value):
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        return pool.apply_async(name, [value]).get(60)
+"""
+    write_files(project, {"topology.py": source + TOPOLOGY})
+    build_jar(project / "topology.py", [], tmp_path / "out.jar", HERE)
+    with subprocess.Popen(
+        [sys.executable, "-S", "pyshell_launcher.py"],
+        cwd=unpacked(tmp_path / "out.jar"),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as bolt:
+        bolt.stdin.write(encode(handshake(tmp_path), tuple_frame(1, "!")))
+        bolt.stdin.flush()  # Left open, as the end of input would cut the work short.
+        frames = (json.loads(line) for line in bolt.stdout if line != b"end\n")
+        outcome = next(frame for frame in frames if frame.get("command") in ("emit", "error"))
+    assert emitted([outcome]) == [["bundled!"]], outcome

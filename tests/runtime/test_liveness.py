@@ -232,9 +232,10 @@ def test_the_end_of_input_cuts_a_long_backlog_short(piped):
 def test_a_killed_process_takes_its_forked_children_along(piped):
     bolt = piped("""
         from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
         class It(Bolt):
             def process(self, tup):
-                self.pool = ProcessPoolExecutor(1)
+                self.pool = ProcessPoolExecutor(1, get_context("fork"))
                 self.emit([self.pool.submit(os.getpid).result()])
     """)
     bolt.send(tuple_frame(1, 0))

@@ -341,3 +341,16 @@ def test_the_ticks_that_a_classs_config_asks_for_arrive():
     bolt = BoltHarness(Clock())
     bolt.advance(11)
     assert bolt.values() == [["tick"], ["tick"]]
+
+
+def test_a_component_reads_the_harnesss_secrets_unless_it_has_an_attribute_of_that_name():
+    class Own(Bolt):
+        secrets = "mine"
+
+    secrets = BoltHarness(Bolt(), secrets={"KEY": "value"}).component.secrets
+    assert dict(secrets) == {"KEY": "value"}
+    with pytest.raises(UsageError, match=r"give the harness secrets=\{'OTHER': \.\.\.\}"):
+        secrets["OTHER"]
+    assert BoltHarness(Own(), secrets={"KEY": "value"}).component.secrets == "mine"
+    with pytest.raises(UsageError, match="stock_hosts"):
+        BoltHarness(Bolt(), secrets={"KEY": "value"}, stock_hosts=True)

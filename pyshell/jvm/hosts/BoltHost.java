@@ -192,6 +192,9 @@ public class BoltHost extends Host implements IRichBolt {
     boolean onMessage(Child from, Message message) throws IOException, InterruptedException {
         if ("sync".equals(message.getCommand())) {
             onSync();
+            synchronized (backpressure) {
+                announcement.make(collector::emit);
+            }
             return true;
         }
         awaitRoomForOutput(message.bytes);

@@ -30,12 +30,12 @@ final class Child {
     private final StringBuffer stderrTail = new StringBuffer();
     private long bytesAccountedFor;
 
-    Child(List<String> command, TopologyContext context) throws IOException {
+    Child(List<String> command, TopologyContext context, Secrets secrets) throws IOException {
         process = new ProcessBuilder(command).directory(new File(context.getCodeDir())).start();
         input = new FrameInput(process.getInputStream());
         Logger log = LoggerFactory.getLogger(context.getThisComponentId());
         Host.startThread(context, "stdin", () -> output.pumpInto(process.getOutputStream()));
-        stderrDrain = Host.startThread(context, "stderr", () -> drainStderr(log));
+        stderrDrain = Host.startThread(context, "stderr", () -> drainStderr(log, secrets));
     }
 
     void handshake(Map<String, Object> greeting, List<Readers.Stream> streams) throws IOException {
@@ -64,13 +64,13 @@ final class Child {
         return message;
     }
 
-    private void drainStderr(Logger log) {
+    private void drainStderr(Logger log, Secrets secrets) {
         char[] chunk = new char[1 << 14];
         try (Reader stderr = new InputStreamReader(process.getErrorStream(), StandardCharsets.UTF_8)) {
             for (int count = stderr.read(chunk); count >= 0; count = stderr.read(chunk)) {
                 stderrTail.append(chunk, 0, count).delete(0, Math.max(0, stderrTail.length() - STDERR_TAIL_CHARS));
                 for (String line : new String(chunk, 0, count).split("\n")) {
-                    log.info("{}", line);
+                    log.info("{}", secrets.hiddenIn(line));
                 }
             }
         } catch (IOException closedByDestroy) {

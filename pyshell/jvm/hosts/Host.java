@@ -14,6 +14,7 @@ import java.util.Set;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.Collectors;
+import org.apache.storm.ICredentialsListener;
 import org.apache.storm.task.TopologyContext;
 import org.apache.storm.topology.IComponent;
 import org.apache.storm.topology.OutputFieldsDeclarer;
@@ -28,16 +29,18 @@ import org.slf4j.LoggerFactory;
  * Keeps one child running for a task. One thread starts the child, reads its frames until it dies, and starts
  * the next; another watches for silence.
  */
-public abstract class Host implements IComponent {
+public abstract class Host implements IComponent, ICredentialsListener {
     static final int TICK_MILLIS = 250;
 
     private static final long serialVersionUID = 1L;
     private static final Logger LOG = LoggerFactory.getLogger(Host.class);
     private static final List<String> FEATURES = Arrays.asList("stderr", "restart", "reset_timeout", "metrics", "packed");
     private static final String KRYO_REGISTER = "topology.kryo.register";
+    private static final String LAUNCHER = "pyshell_launcher.py";
     private static final int SIGTERM_STATUS = 128 + 15;
 
     transient TopologyContext context;
+    transient Announcement announcement;
     private final String spec;
     private transient Map<String, Object> conf;
     private transient List<Readers.Stream> streams;
@@ -46,6 +49,7 @@ public abstract class Host implements IComponent {
     private transient CountDownLatch stopped;
     private transient Metrics metrics;
     private transient volatile Child child;
+    private transient volatile Secrets secrets;
 
     /** The spec is JSON: {"command": [...], "streams": {name: {"fields": [...], "direct": false}}, "config": {...}}. */
     Host(String spec) {
@@ -96,6 +100,25 @@ public abstract class Host implements IComponent {
         return config;
     }
 
+    /** Storm calls this before `open` or `prepare`. A child keeps the secrets that the task started with. */
+    @Override
+    public void setCredentials(Map<String, String> credentials) {
+        if (greeting == null) {
+            secrets = new Secrets(credentials);
+        }
+    }
+
+    /** Our launcher ignores its arguments, which are there for `ps` to show. */
+    private List<String> titledCommand() {
+        List<String> command = new ArrayList<>(command());
+        if (command.indexOf(LAUNCHER) == command.size() - 1) {
+            command.add(String.valueOf(conf.get("topology.name")));
+            command.add(context.getThisComponentId());
+            command.add(String.valueOf(context.getThisTaskId()));
+        }
+        return command;
+    }
+
     private List<String> command() {
         return Json.strings(Json.parseObject(spec).get("command"));
     }
@@ -111,10 +134,14 @@ public abstract class Host implements IComponent {
     }
 
     final void start() {
+        // A Java class that wraps a host may not pass the credentials on.
+        secrets = secrets == null ? new Secrets(null) : secrets;
+        announcement = new Announcement(conf, context);
         streams = Readers.streams(context);
         greeting = new LinkedHashMap<>();
         greeting.put("pidDir", context.getPIDDir());
         greeting.put("conf", conf);
+        greeting.put("secrets", secrets.byName);
         greeting.put("context", Readers.context(context));
         greeting.put("pyshell", FEATURES);
         greeting.put("streams", streams.stream().map(Readers.Stream::forHandshake).collect(Collectors.toList()));
@@ -199,7 +226,7 @@ public abstract class Host implements IComponent {
         String subject = "The process of '" + context.getThisComponentId() + "'";
         Child current;
         try {
-            current = new Child(command(), context);
+            current = new Child(titledCommand(), context, secrets);
         } catch (IOException error) {
             death.account = subject + " could not start: " + error.getMessage();
             return death;
@@ -219,6 +246,8 @@ public abstract class Host implements IComponent {
         death.account = subject + (fault == null ? "" : " " + fault + ", and") + " ended with exit status " + status
             + (status > 128 ? " (signal " + (status - 128) + ")" : "") + ". The last of its stderr:\n"
             + current.stderrTail();
+        death.account = secrets.hiddenIn(death.account);
+        death.cause = secrets.hiddenIn(death.cause);
         return death;
     }
 
@@ -253,10 +282,11 @@ public abstract class Host implements IComponent {
     private void onCommonMessage(Message message, ShellLogHandler log) throws IOException {
         switch (message.getCommand()) {
             case "log":
+                message.setMsg(secrets.hiddenIn(message.getMsg()));
                 log.log(message);
                 break;
             case "error":
-                report(new ChildError("Shell Process Exception: " + message.getMsg(), null));
+                report(new ChildError("Shell Process Exception: " + secrets.hiddenIn(message.getMsg()), null));
                 break;
             case "metrics":
                 metrics.updateShellMetric(message.getMetricName(), message.getMetricParams());

@@ -128,6 +128,9 @@ public class SpoutHost extends Host implements IRichSpout {
                 last = current.turns.hasAnswered(sync);
                 current.taken = current.turns.take(current.taken, sync);
             }
+            if (current.initialized) {
+                announcement.make(collector::emit);
+            }
         } catch (InterruptedException stopping) {
             Thread.currentThread().interrupt();
         } finally {
@@ -173,6 +176,7 @@ public class SpoutHost extends Host implements IRichSpout {
     boolean onMessage(Child from, Message message) throws InterruptedException {
         switch (message.getCommand()) {
             case "sync":
+                life.initialized = true;
                 life.turns.onSync();
                 return true;
             case "emit":
@@ -208,6 +212,7 @@ public class SpoutHost extends Host implements IRichSpout {
         final Child child;
         final Turns turns = new Turns();
         volatile boolean heldUp;
+        volatile boolean initialized;
 
         // Only for the executor thread.
         /** The child's message ids, by the ids that Storm knows. */

@@ -40,6 +40,8 @@ class Check(Bolt):
             "kryo": list(conf["topology.kryo.register"]),
         }
         self.log(f"secrets {self.secrets}, config {conf}, environment {os.environ}")
+        print("printed by mistake:", *self.secrets.values())
+        self.log(f"logged by mistake: {dict(self.secrets)}")
         (folder / f"seen-{conf['storm.id']}-{self.task_id}").write_text(json.dumps(seen))
 
     def process(self, tup):
