@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 STORM_LINES ?= 1.2 2.4 2.7
+PYTHONS ?= 3.10 3.14
 
-.PHONY: run test test-quick test-long test-matrix bench lint lock
+.PHONY: run test test-quick test-pythons test-long test-matrix bench lint lock
 
 run: $(INSTALLED)
 	$(BIN)/pyshell run examples/wordcount/topology.py
@@ -13,6 +14,13 @@ test: $(INSTALLED)
 
 test-quick: $(INSTALLED)
 	$(BIN)/pytest -m "not storm and not long"
+
+test-pythons: $(PYTHONS:%=test-python-%)
+
+# Compiling Java and checking types do not depend on the Python that runs the tests.
+test-python-%: .venv/pythons/%/installed
+	.venv/pythons/$*/bin/pytest -q -p no:cacheprovider -m "not storm and not long" \
+		--ignore tests/jvm/test_compiler.py --ignore tests/test_typing.py
 
 test-long: $(INSTALLED)
 	$(BIN)/pytest -m long
@@ -37,4 +45,10 @@ lock: $(INSTALLED)
 $(INSTALLED): setup.cfg
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.PRECIOUS: .venv/pythons/%/installed
+.venv/pythons/%/installed: $(INSTALLED)
+	test -x $(@D)/bin/python || micromamba create -yq -p $(abspath $(@D)) --override-channels -c conda-forge python=$*
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --editable ".[dev]"
 	touch $@

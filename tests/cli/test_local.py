@@ -1,11 +1,14 @@
 """What `pyshell run` refuses before Storm starts, and how it shows a run."""
 
+import shutil
+import sys
+
 import pytest
 
 from pyshell.cli.local import Display
 from pyshell.deploy.local import Counts
 from tests.support.local import run_local
-from tests.support.projects import TOPOLOGY, write_files
+from tests.support.projects import TOPOLOGY, pyshell, write_files
 
 
 @pytest.mark.parametrize(
@@ -64,3 +67,30 @@ def test_the_table_shows_times_and_sizes_in_units_that_a_person_reads(capsys, mo
         "cached.bytes: 2.5 MB",
         "users: 1,234,568",
     ]
+
+
+@pytest.mark.storm
+def test_a_built_jar_is_drawn_and_run_with_its_secret_after_its_source_has_gone(tmp_path):
+    source = """
+        from pyshell import *
+        class Lines(SourceSpout):
+            outputs = ["x"]
+            def source(self):
+                yield [self.storm_conf["greeting"]]
+        class Show(Bolt):
+            def process(self, tup):
+                print(tup["x"], self.secrets["KEY"])
+        topology = Topology("built")
+        topology.bolt("show", Show(), topology.spout("lines", Lines()).shuffle(), config={"topology.tasks": 6})
+    """
+    write_files(tmp_path, {"project/flow.py": source, "local.toml": "greeting = 'hello'"})
+    version = "{}.{}".format(*sys.version_info)
+    assert pyshell("jar", "project/flow.py", "--python-version", version, cwd=tmp_path).returncode == 0
+    diagram = pyshell("graph", "project/flow.py", cwd=tmp_path).stdout
+    shutil.rmtree(tmp_path / "project")
+
+    assert "show<br>Show" in diagram
+    assert pyshell("graph", "built.jar", cwd=tmp_path).stdout == diagram
+    options = ["--config-file", "local.toml", "--secret", "KEY=OTHER"]
+    result = run_local("built.jar", options=options, cwd=tmp_path, env={"OTHER": "sésame"})
+    assert (result.returncode, result.stdout) == (0, "hello sésame\n"), result.stderr
