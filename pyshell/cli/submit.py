@@ -119,6 +119,8 @@ def submit(
             old = None if no_rollback else steps.saved(running, old_secrets)
             known = steps.replace(running, old, new, location)
         summary = nimbus.topology(release.name)
+    if known and as_json:
+        click.echo(plain(known), err=True)
     state = ", inactive" if inactive else ""
     report(summary, as_json, f"Submitted {release.name} as {summary.id}{state}. {known}".rstrip())
 

@@ -15,8 +15,8 @@ from pyshell.components.pystorm import PystormMethods
 from pyshell.components.streams import Stream
 from pyshell.errors import UsageError
 from pyshell.protocol.handshake import Context
-from pyshell.protocol.secrets import Secrets
 from pyshell.protocol.json_values import encode_json
+from pyshell.protocol.secrets import Secrets
 from pyshell.protocol.values import checked_encoder
 from pyshell.protocol.wire import command
 from pyshell.runtime.process import serve

@@ -155,11 +155,14 @@ def test_a_replace_that_fails_leaves_the_old_topology_running_or_brings_it_back(
         assert settings(cluster, "kept") == before
         wait_until(lambda: run.stats()["check"].executors == 2 and run.stats()["numbers"].acked == 20)
 
-        succeeded(submit(cluster, "kept", tmp_path, "--replace", "--drain", "0", "-c", "test.greeting=[2]"))
+        options = ["--replace", "--drain", "0", "--wait", "-c", "test.greeting=[2]"]
+        assert (
+            "Every component has initialised" in succeeded(submit(cluster, "kept", tmp_path, *options)).stdout
+        )
         (second,) = cluster.json("list")
         assert (second["name"], second["status"]) == ("kept", "ACTIVE")
         assert second["id"] != first["id"]
-        wait_until(holds(tmp_path / "greeting", "[2]"), what="the successor's spout")
+        assert (tmp_path / "greeting").read_text() == "[2]"
 
 
 @pytest.mark.parametrize("hosts", [[], ["--stock-hosts"]], ids=["our hosts", "stock hosts"])

@@ -81,7 +81,8 @@ def test_a_built_jar_is_drawn_and_run_with_its_secret_after_its_source_has_gone(
             def process(self, tup):
                 print(tup["x"], self.secrets["KEY"])
         topology = Topology("built")
-        topology.bolt("show", Show(), topology.spout("lines", Lines()).shuffle(), config={"topology.tasks": 6})
+        lines = topology.spout("lines", Lines())
+        topology.bolt("show", Show(), lines.shuffle(), config={"topology.tasks": 6})
     """
     write_files(tmp_path, {"project/flow.py": source, "local.toml": "greeting = 'hello'"})
     version = "{}.{}".format(*sys.version_info)
