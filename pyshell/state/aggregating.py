@@ -1,4 +1,7 @@
-"""Windows that are summed up as their inputs come. Each open one is stored as [start, end, state]."""
+"""Windows that are summed up as their inputs come.
+
+Each open one is stored as [start, end, state]: a session with its key, and any other in the part for its end.
+"""
 
 from __future__ import annotations
 
@@ -101,10 +104,12 @@ class AggregatingBolt(TimedBolt):
         if bounds[0][1] <= self.event_time:  # So an input is in all of its windows or in none.
             self._pass_on_late(tup)
             return
-        windows = self._entries()
-        by_bounds = {(window[0], window[1]): window for window in windows}
         for start, end in dict.fromkeys(bounds):  # Floats cannot tell the windows of an absurd time apart.
-            if (window := by_bounds.get((start, end))) is None:
+            windows = self._entries(end)  # There is only one, unless the size has changed.
+            for window in windows:
+                if window[0] == start:
+                    break
+            else:
                 windows.append(window := [start, end, self._new_state()])
                 self.set_timer(end, event_time=True)
             window[2] = self._fold("add", window[2], tup)
@@ -135,11 +140,15 @@ class AggregatingBolt(TimedBolt):
         Args:
             at: Their end.
         """
-        windows = self._entries()
-        self._keep_only([window for window in windows if window[1] != at])
-        for start, end, state in windows:
-            if end == at:
-                check_result(self.on_window(start, end, state))  # type: ignore[func-returns-value]
+        for part in (None, at):  # Both, since a redeploy may have changed the kind of window.
+            windows = self._entries(part)
+            if closed := [window for window in windows if window[1] == at]:
+                self._keep_only([window for window in windows if window[1] != at], part)
+            for window in closed:
+                check_result(self.on_window(*window))  # type: ignore[func-returns-value]
+
+    def _last_end(self, time: float) -> float:
+        return (_microsecond(time) + self._size_micros) // self._slide_micros * self._slide_micros / MICROS
 
     def _new_state(self) -> Any:
         return deepcopy(self.initial_state())  # It may be the same object each time.
@@ -162,6 +171,7 @@ class AggregatingBolt(TimedBolt):
             self._require("merge(self, a, b)")
             return
         self._size_micros, self._slide_micros = micros(size), micros(self.slide or size)
+        self._likely_part = self._last_end
         if not self._slide_micros <= self._size_micros <= self._slide_micros * MOST_WINDOWS_PER_INPUT:
             raise UsageError(
                 f"{name}.slide must be from 1/{MOST_WINDOWS_PER_INPUT} of window_seconds up to all of it, "
@@ -171,8 +181,12 @@ class AggregatingBolt(TimedBolt):
 
 def windows_of(time: float, size: int, slide: int) -> list[tuple[float, float]]:
     """The bounds around `time`, earliest first. Ends are multiples of `slide`, and both are microseconds."""
-    at = math.floor(time) * MICROS + micros(time % 1)
-    if at / MICROS > time:  # A window's emit is dated just before its end, and must not be rounded up to it.
-        at -= 1
+    at = _microsecond(time)
     ends = range((at // slide + 1) * slide, at + size + 1, slide)
     return [((end - size) / MICROS, end / MICROS) for end in ends]
+
+
+def _microsecond(time: float) -> int:
+    at = math.floor(time) * MICROS + micros(time % 1)
+    # A window's emit is dated just before its end, and must not be rounded up to it.
+    return at - 1 if at / MICROS > time else at

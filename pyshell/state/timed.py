@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from pyshell.components.bolts.loop import BoltLoop
@@ -18,6 +19,8 @@ class TimedBolt(StatefulBolt):
 
     # A key's stored state is {_KIND: entries}, and is deleted with its last entry.
     _KIND: str
+    # Gives the part of its key that an input of some time is most likely to need from the store.
+    _likely_part: Callable[[float], float] | None = None
 
     def on_late(self, tup: Tuple) -> None:
         """Handles an input that came too late. By default it goes to `late_stream`, or else is reported.
@@ -41,9 +44,12 @@ class TimedBolt(StatefulBolt):
 
     state = property(_no_state, _no_state, _no_state)
 
-    def _entries(self) -> list[Any]:
+    def _turn(self, part: float | None) -> Any:
+        return self._storm.policy.turn if part is None else self._storm.policy.part(part)
+
+    def _entries(self, part: float | None = None) -> list[Any]:
         """Changes to the list are stored."""
-        state = self._storm.policy.turn.read(lambda: {self._KIND: []})
+        state = self._turn(part).read(lambda: {self._KIND: []})
         if type(state) is not dict or self._KIND not in state:
             raise UsageError(
                 f"The state of key {self.key!r:.200} holds no {self._KIND}, so another kind of bolt stored "
@@ -52,11 +58,11 @@ class TimedBolt(StatefulBolt):
         entries: list[Any] = state[self._KIND]
         return entries
 
-    def _keep_only(self, entries: list[Any]) -> None:
+    def _keep_only(self, entries: list[Any], part: float | None = None) -> None:
         if entries:
-            self._storm.policy.turn.assign({self._KIND: entries})
+            self._turn(part).assign({self._KIND: entries})
         else:
-            self._storm.policy.turn.delete()
+            self._turn(part).delete()
 
     def _pass_on_late(self, tup: Tuple) -> None:
         self.on_late(tup)

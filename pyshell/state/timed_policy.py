@@ -1,13 +1,24 @@
-"""Starts a bolt that works by event time, and counts its late inputs."""
+"""The policy of a bolt that works by event time.
+
+Behind a slow partition a key may have thousands of open windows, and an input must not pay for all of them.
+So a key can have parts: further states, each under the key and a time, that change with the handler's turn.
+"""
 
 from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import Any
 
 from pyshell.components.metrics import Counter
 from pyshell.components.settings import Rule, check_settings, own_attribute
 from pyshell.components.stamps import STAMP_FIELD
 from pyshell.errors import UsageError
+from pyshell.protocol.packed_values import pack
+from pyshell.state.format import stored_key
 from pyshell.state.policy import Keyed
 from pyshell.state.timed import TimedBolt
+from pyshell.state.turn import Turn
 
 _NO_TTL = Rule("None, as what this bolt stores goes when its time is up", lambda value: value is None)
 
@@ -30,6 +41,31 @@ class Timed(Keyed):
             self._check_late_stream(self.bolt.late_stream)
         self.loop.metrics.build_in(Counter, "state.late", lambda: self.late)
 
+    def part(self, time: float) -> Turn:
+        """The part of the key in work."""
+        if time not in self._parts:
+            key, fields = _part_key(stored_key(self.turn.fields), time), [*self.turn.fields, time]
+            self._parts[time] = key, pack(fields), Turn(fields, self.engine.cache.get(key, self.now()), time)
+        return self._parts[time][2]
+
+    def wake(self) -> None:
+        # Together, as the engine does for the keys themselves.
+        if self._arrived and (likely_part := self.bolt._likely_part):
+            now = self.now()
+            self.engine.cache.prefetch(
+                _part_key(stored_key(fields), likely_part(now if stamp[3] is None else stamp[3]))
+                for _, fields, stamp in self._arrived
+            )
+        super().wake()
+
+    def _take(self, turn: Turn, handler: Callable[[Any], object], argument: object) -> None:
+        self._parts: dict[float, tuple[bytes, bytes, Turn]] = {}
+        super()._take(turn, handler, argument)
+        # All are packed before any is kept, since packing may fail.
+        for key, spelling, packed in [(*each[:2], each[2].outcome()) for each in self._parts.values()]:
+            if packed is not None:
+                self.engine.cache.put(key, spelling, packed, self.now())
+
     def _check_late_stream(self, late_stream: str) -> None:
         late_fields = self.loop.routes[late_stream, None].fields or ()
         for source, stream, _ in self._plan["keys"]:
@@ -41,3 +77,8 @@ class Timed(Keyed):
                     f"{len(late_fields)} fields, and {self._names.get(source, source)!r} emits "
                     f"{', '.join(fields)}. Give it as many, or define on_late(self, tup)."
                 )
+
+
+def _part_key(key: bytes, time: float) -> bytes:
+    """No stored key starts with another one, so this is nobody's key."""
+    return key + struct.pack(">d", time)

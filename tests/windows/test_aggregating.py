@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from pyshell import AggregatingBolt, StatefulBolt, UsageError
+from pyshell.state import turn
 from pyshell.state.aggregating import windows_of
 from tests.windows.bolts import Collect, start
 
@@ -86,7 +87,7 @@ def test_windows_do_not_share_an_initial_state():
 
     bolt = start(Shared(window_seconds=2, slide=1))
     bolt.feed(["a", 0, 1])
-    assert bolt.states == {"a": {"windows": [[-1, 1, [1]], [0, 2, [1]]]}}
+    assert bolt.states == {("a", 1): {"windows": [[-1, 1, [1]]]}, ("a", 2): {"windows": [[0, 2, [1]]]}}
 
 
 def test_windows_that_are_open_when_the_size_changes_close_as_they_are():
@@ -94,8 +95,31 @@ def test_windows_that_are_open_when_the_size_changes_close_as_they_are():
     bolt.feed(["a", 100, 1])
     bolt.restart(Collect(window_seconds=120))
     bolt.feed(["a", 101, 2])
+    bolt.restart(Collect(session_gap=20))
+    bolt.feed(["a", 100, 3])
     bolt.finish()
-    assert bolt.values() == [["a", 60, 120, [1]], ["a", 0, 120, [2]]]
+    assert sorted(bolt.values()) == [["a", 0, 120, [2]], ["a", 60, 120, [1]], ["a", 100, 120, [3]]]
+
+
+def test_an_input_reads_only_its_own_window_however_many_are_open(mocker):
+    bolt = start(Collect(window_seconds=1))
+    for time in range(50):
+        bolt.feed(["a", time, time])
+    loads = mocker.spy(turn, "load_state")
+    bolt.feed(["a", 20, 50])
+    assert loads.spy_return_list == [{"windows": [[20, 21, [20, 50]]]}]
+
+
+def test_a_state_that_cannot_be_stored_in_one_window_changes_none():
+    class Spoils(Collect):
+        def add(self, state, tup):
+            return object() if state else [tup["id"]]
+
+    bolt = start(Spoils(window_seconds=2, slide=1), reraise=False)
+    bolt.feed(["a", 1, 1])
+    assert [bolt.feed(["a", 0, 2])] == bolt.failed
+    bolt.finish()
+    assert bolt.values() == [["a", 0, 2, [1]], ["a", 1, 3, [1]]]
 
 
 def test_an_add_that_forgets_to_return_fails_its_input():
@@ -136,7 +160,7 @@ def test_the_state_of_another_kind_of_bolt_is_left_alone():
 
     bolt = start(Count(), reraise=False)
     bolt.feed(["a", 0, 1])
-    bolt.restart(Collect(window_seconds=1))
+    bolt.restart(Collect(session_gap=1))
     assert [bolt.feed(["a", 0, 2])] == bolt.failed
     assert "key 'a' holds no windows" in bolt.errors[0] and bolt.states == {"a": 5}
 

@@ -1,38 +1,26 @@
-"""Every release must go on from what stored-1.json holds: one key's state and timers, in format 1."""
+"""Every release must go on from the open windows and stored tuples that the first one wrote."""
 
-import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
-from pyshell import StatefulBolt
-from pyshell.testing import StatefulHarness
-from tests.windows.bolts import FIELDS, Collect, Pair
+import pytest
 
-STORED = json.loads(Path(__file__).with_name("stored-1.json").read_text())
+from tests.windows.bolts import Collect, Pair, start
 
 
-def going_on_from(stored, bolt):
-    class Earlier(StatefulBolt):
-        outputs = bolt.outputs
-
-        def process(self, tup):
-            self.state = stored["state"]
-            for at in stored["timers"]:
-                self.set_timer(at, event_time=True)
-
-    harness = StatefulHarness(Earlier(), {"left": FIELDS, "right": FIELDS}, "key", time_field="time")
-    harness.feed(["a", 0, 0], component="left")
-    harness.restart(bolt)
-    harness.feed(["a", 7, 4], component="right")
-    harness.finish()
-    assert harness.states == {}
-    return harness
-
-
-def test_stored_windows_take_more_inputs_and_close():
-    bolt = going_on_from(STORED["windows"], Collect(window_seconds=60))
-    assert bolt.values() == [["a", 0, 60, [1, 2, 4]], ["a", 60, 120, [3]]]
-
-
-def test_stored_tuples_find_partners_and_expire():
-    bolt = going_on_from(STORED["join"], Pair(within=10))
-    assert (bolt.values(), bolt.values("unmatched")) == ([[1, 4]], [["left", 3]])
+@pytest.mark.parametrize(
+    ("name", "bolt", "emits"),
+    [
+        ("fixed", Collect(window_seconds=60), [["a", 0, 60, [1, 2, 4]], ["a", 60, 120, [3]]]),
+        ("sessions", Collect(session_gap=10), [["a", 0, 17, [1, 2, 4]], ["a", 70, 80, [3]]]),
+        ("join", Pair(within=10), [[1, 4], ["left", 3]]),
+    ],
+)
+def test_what_was_stored_takes_another_input_and_closes(tmp_path, name, bolt, emits):
+    with closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript(Path(__file__).with_name("format-1.sql").read_text())
+    with start(bolt, state=f"sqlite:///{tmp_path}/state.db", name=name) as harness:
+        harness.feed(["a", 7, 4], component="right" if name == "join" else None)
+        harness.finish()
+        assert ([emit.values for emit in harness.emits], harness.states) == (emits, {})
