@@ -27,9 +27,9 @@ CREATE TABLE pyshell_tasks (
     bolt INTEGER NOT NULL, task INTEGER NOT NULL, epoch BIGINT NOT NULL, commits BIGINT NOT NULL,
     next_number BIGINT NOT NULL, event_time DOUBLE PRECISION NOT NULL, output_time DOUBLE PRECISION NOT NULL,
     status TEXT NOT NULL, PRIMARY KEY (bolt, task));
-INSERT INTO "pyshell_tasks" VALUES(1,0,1,3,1000000000,-Inf,-Inf,'active');
-INSERT INTO "pyshell_tasks" VALUES(2,0,1,3,1000000000,-Inf,-Inf,'active');
-INSERT INTO "pyshell_tasks" VALUES(3,0,1,3,1000000001,-Inf,-Inf,'active');
+INSERT INTO "pyshell_tasks" VALUES(1,0,1,3,1000000000,-9e999,-9e999,'active');
+INSERT INTO "pyshell_tasks" VALUES(2,0,1,3,1000000000,-9e999,-9e999,'active');
+INSERT INTO "pyshell_tasks" VALUES(3,0,1,3,1000000001,-9e999,-9e999,'active');
 CREATE TABLE pyshell_timers (
     bolt INTEGER NOT NULL, task INTEGER NOT NULL, clock INTEGER NOT NULL, due DOUBLE PRECISION NOT NULL,
     key BYTEA NOT NULL, spelling BYTEA NOT NULL, hash BIGINT NOT NULL,
