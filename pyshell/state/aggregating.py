@@ -105,19 +105,19 @@ class AggregatingBolt(TimedBolt):
             self._pass_on_late(tup)
             return
         for start, end in dict.fromkeys(bounds):  # Floats cannot tell the windows of an absurd time apart.
-            windows = self._entries(end)  # There is only one, unless the size has changed.
+            windows = self._stored_entries(end)  # There is only one, unless the size has changed.
             for window in windows:
                 if window[0] == start:
                     break
             else:
                 windows.append(window := [start, end, self._new_state()])
                 self.set_timer(end, event_time=True)
-            window[2] = self._fold("add", window[2], tup)
+            window[2] = self._folded_by("add", window[2], tup)
 
     def _add_to_session(self, tup: Tuple, start: float, end: float) -> None:
         met: list[Any] = []
         others: list[Any] = []
-        for window in self._entries():
+        for window in self._stored_entries():
             is_met = window[0] == start or (window[0] < end and start < window[1])
             (met if is_met else others).append(window)
         met.sort(key=lambda window: window[0])
@@ -127,12 +127,12 @@ class AggregatingBolt(TimedBolt):
             return
         state = met[0][2] if met else self._new_state()
         for window in met[1:]:
-            state = self._fold("merge", state, window[2])
+            state = self._folded_by("merge", state, window[2])
         for its_start, its_end, _ in met:
             start, end = min(start, its_start), max(end, its_end)
             self.cancel_timer(its_end, event_time=True)
         self.set_timer(end, event_time=True)
-        self._keep_only([*others, [start, end, self._fold("add", state, tup)]])
+        self._keep_only([*others, [start, end, self._folded_by("add", state, tup)]])
 
     def on_timer(self, at: float) -> None:
         """Closes the windows that end now.
@@ -141,7 +141,7 @@ class AggregatingBolt(TimedBolt):
             at: Their end.
         """
         for part in (None, at):  # Both, since a redeploy may have changed the kind of window.
-            windows = self._entries(part)
+            windows = self._stored_entries(part)
             if closed := [window for window in windows if window[1] == at]:
                 self._keep_only([window for window in windows if window[1] != at], part)
             for window in closed:
@@ -153,22 +153,22 @@ class AggregatingBolt(TimedBolt):
     def _new_state(self) -> Any:
         return deepcopy(self.initial_state())  # It may be the same object each time.
 
-    def _fold(self, method: str, state: Any, more: Any) -> Any:
+    def _folded_by(self, method: str, state: Any, more: Any) -> Any:
         result = getattr(self, method)(state, more)
         if result is None and state is not None:
             raise UsageError(f"{type(self).__name__}.{method} returned None: it must return the new state.")
         return result
 
-    def _prepare(self, inputs: list[tuple[str, str]]) -> None:
+    def _check_on_start(self, inputs: list[tuple[str, str]]) -> None:
         name, size = type(self).__name__, self.window_seconds
         check_settings(self, window_seconds=_SPAN, slide=_SPAN, session_gap=_SPAN)
         if (size is None) == (self.session_gap is None):
             raise UsageError(f"{name} must set one of window_seconds and session_gap.")
-        self._require("add(self, state, tup)", "on_window(self, start, end, state)")
+        self._require_methods("add(self, state, tup)", "on_window(self, start, end, state)")
         if size is None:
             if self.slide is not None:
                 raise UsageError(f"{name} has sessions, which do not slide: take slide out.")
-            self._require("merge(self, a, b)")
+            self._require_methods("merge(self, a, b)")
             return
         self._size_micros, self._slide_micros = micros(size), micros(self.slide or size)
         self._likely_part = self._last_end

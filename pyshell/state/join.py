@@ -9,10 +9,12 @@ from typing import Any
 from pyshell.components.hooks import check_result
 from pyshell.components.settings import SECONDS_FROM_0, check_settings
 from pyshell.errors import UsageError
+from pyshell.protocol.packed_values import pack, unpack
 from pyshell.protocol.tuples import Tuple, named_values
 from pyshell.state.timed import TimedBolt
 
-# The parts of a stored tuple. VALUES is a dict by field, so that a redeploy may reorder the fields.
+# The items of a stored tuple. VALUES is a dict by field, so that a redeploy may reorder the fields. It stays
+# packed, since each input reads all of its key's tuples.
 TIME, EXPIRES, MATCHED, COMPONENT, STREAM, VALUES = range(6)
 
 
@@ -69,9 +71,11 @@ class JoinBolt(TimedBolt):
         if time < self.event_time:  # Some of its partners may have expired.
             self._pass_on_late(tup)
             return
-        is_left = (tup.component, tup.stream) == self._left
-        other_side = self._right if is_left else self._left
-        stored, matched = self._entries(), False
+        left, right = self._joined_inputs
+        is_left = (tup.component, tup.stream) == left
+        other_side = right if is_left else left
+        values = pack(dict(zip(tup.values._positions, tup.values, strict=True)))
+        stored, matched = self._stored_entries(), False
         for each in stored:
             is_close = each[TIME] <= time + within and time <= each[TIME] + within
             if is_close and (each[COMPONENT], each[STREAM]) == other_side:
@@ -81,7 +85,6 @@ class JoinBolt(TimedBolt):
                 check_result(self.on_match(*pair))  # type: ignore[func-returns-value]
         # A partner exactly `within` later may still come when event time is just there.
         expires = math.nextafter(time + within, math.inf)
-        values = dict(zip(tup.values._positions, tup.values, strict=True))
         stored.append([time, expires, matched, tup.component, tup.stream, values])
         self.set_timer(expires, event_time=True)
 
@@ -91,7 +94,7 @@ class JoinBolt(TimedBolt):
         Args:
             at: When they expire.
         """
-        stored = self._entries()
+        stored = self._stored_entries()
         self._keep_only([each for each in stored if each[EXPIRES] != at])
         for each in stored:
             if each[EXPIRES] == at and not each[MATCHED]:
@@ -104,14 +107,15 @@ class JoinBolt(TimedBolt):
                 "inputs=[LEFT.fields(...), RIGHT.fields(...)]."
             )
 
-    def _prepare(self, inputs: list[tuple[str, str]]) -> None:
+    def _check_on_start(self, inputs: list[tuple[str, str]]) -> None:
         self._check_inputs(inputs)
         check_settings(self, within=SECONDS_FROM_0)
-        self._require("on_match(self, left, right)")
-        self._left, self._right = inputs
+        self._require_methods("on_match(self, left, right)")
+        self._joined_inputs = inputs
 
 
 def _as_tuple(stored: list[Any]) -> Tuple:
     """It has no id and no task, since it was acked long ago."""
-    values = named_values(tuple(stored[VALUES]), tuple(stored[VALUES].values()))
+    by_field = unpack(stored[VALUES])
+    values = named_values(tuple(by_field), tuple(by_field.values()))
     return Tuple("", stored[COMPONENT], stored[STREAM], -1, values)

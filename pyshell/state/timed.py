@@ -47,7 +47,7 @@ class TimedBolt(StatefulBolt):
     def _turn(self, part: float | None) -> Any:
         return self._storm.policy.turn if part is None else self._storm.policy.part(part)
 
-    def _entries(self, part: float | None = None) -> list[Any]:
+    def _stored_entries(self, part: float | None = None) -> list[Any]:
         """Changes to the list are stored."""
         state = self._turn(part).read(lambda: {self._KIND: []})
         if type(state) is not dict or self._KIND not in state:
@@ -68,12 +68,12 @@ class TimedBolt(StatefulBolt):
         self.on_late(tup)
         self._storm.policy.late += 1
 
-    def _require(self, *signatures: str) -> None:
+    def _require_methods(self, *signatures: str) -> None:
         for signature in signatures:
             if getattr(self, signature.partition("(")[0]).__module__.startswith("pyshell.state."):
                 raise UsageError(f"{type(self).__name__} must define {signature}.")
 
-    def _prepare(self, inputs: list[tuple[str, str]]) -> None:
+    def _check_on_start(self, inputs: list[tuple[str, str]]) -> None:
         """Checks the settings, after `initialize`. `inputs` are components and streams, as declared."""
         raise NotImplementedError
 

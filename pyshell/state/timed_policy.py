@@ -36,9 +36,15 @@ class Timed(Keyed):
                     f"{type(self.bolt).__name__} gets its event time from the spouts: set {setting} on the "
                     "spout, and take it out here."
                 )
-        self.bolt._prepare(list(self._key_positions))
+        self.bolt._check_on_start(list(self._key_positions))
         if self.bolt.late_stream is not None and type(self.bolt).on_late is TimedBolt.on_late:
             self._check_late_stream(self.bolt.late_stream)
+        sources = self._plan["sources"].values()
+        if {timed for timed, is_outbox in sources if not is_outbox} == {True, False}:
+            self.session.reporter.warn_once(
+                f"Only some spouts above {type(self.bolt).__name__} have a time_field. The others' tuples "
+                "get the time of their arrival, which is wrong while a backlog is read."
+            )
         self.loop.metrics.build_in(Counter, "state.late", lambda: self.late)
 
     def part(self, time: float) -> Turn:

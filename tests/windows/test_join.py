@@ -3,6 +3,7 @@ from decimal import Decimal
 import pytest
 
 from pyshell import JoinBolt, ReliableSpout, Stream, Topology, UsageError
+from pyshell.components.stamps import STAMPS_KEY
 from pyshell.testing import StatefulHarness
 from pyshell.topology.state import connect_state
 from tests.windows.bolts import FIELDS, Pair, start
@@ -103,3 +104,12 @@ def test_a_join_of_other_than_two_inputs_is_refused_before_it_runs(count):
     topology.bolt("pair", Pair(within=1), [spout.fields("key") for spout in spouts])
     with pytest.raises(UsageError, match=f"Pair joins two inputs, and has {count}"):
         connect_state(topology)
+
+
+def test_a_spout_that_lacks_the_time_field_of_the_other_is_warned_of():
+    class HalfTimed(Pair):
+        def initialize(self, conf, context):
+            conf[STAMPS_KEY]["sources"]["right"] = [False, False]  # As a Topology declares such a spout.
+
+    assert "Only some spouts above HalfTimed have a time_field" in str(start(HalfTimed(within=1)).logs)
+    assert start(Pair(within=1)).logs == []
