@@ -190,3 +190,27 @@ def test_a_cancellation_fails_its_tuple_alone():
 
     bolt = running(process, {"reraise": False})
     assert [bolt.feed([1])] == bolt.failed and "CancelledError" in bolt.errors[0]
+
+
+def test_a_getattr_that_needs_initialize_is_not_called_before_it():
+    class Tuned(Bolt):
+        outputs = ["limit"]
+
+        def initialize(self, conf, context):
+            self.settings = {"limit": 3}
+
+        def __getattr__(self, name):
+            return self.settings[name]
+
+        def process(self, tup):
+            self.emit([self.limit])
+
+    bolt = BoltHarness(Tuned(), ["x"])
+    bolt.feed([1])
+    assert bolt.values() == [[3]]
+
+
+def test_a_tuple_gives_its_fields_by_get_and_as_a_dict():
+    tup = running(lambda self, tup: None).feed([1])
+    assert (tup.get("x"), tup.get("y"), tup.get("y", 2), tup.as_dict()) == (1, None, 2, {"x": 1})
+    assert "x" not in tup and tup.component in tup

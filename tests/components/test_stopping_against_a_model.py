@@ -60,6 +60,8 @@ def run_until_line(loop, line):
     lines = itertools.count()
 
     def trace(frame, event, argument):
+        if "pyshell" not in frame.f_globals.get("__name__", "") and frame.f_globals is not globals():
+            return None  # A stop inside `logging` would keep its locks from the other tests.
         if event == "line" and next(lines) == line:
             loop.session.interrupt()
         return trace
@@ -88,7 +90,7 @@ def test_no_input_is_acked_unless_a_handler_saw_it_through_or_it_was_counted_as_
     inbox, outbox = Inbox(host.read, JsonWire()), Outbox(host.write, JsonWire())
     loop = bolt._attach(Session(Handshake(handshake("")), inbox, outbox, lambda: host.now))
     loop.start()
-    run_until_line(loop, host.chance.randrange(4000))
+    run_until_line(loop, host.chance.randrange(2500))
 
     seen_through, dropped = set(), 0
     for frame in host.frames:

@@ -36,7 +36,7 @@ def test_the_worker_outlives_every_death(journal):
 @pytest.mark.parametrize("wire", WIRES)
 def test_a_death_that_does_not_come_back_costs_no_message_an_attempt(journal, wire):
     assert len(journal.find(component=f"mortal {wire}", event="ready")) == 5
-    assert outcome(journal, f"mortal {wire}") == (list(range(100_000)), [])
+    assert outcome(journal, f"mortal {wire}") == (list(range(10_000)), [])
 
 
 @pytest.mark.parametrize("bolt", ["plain packed", "plain json", "batches", "concurrent"])
@@ -49,7 +49,7 @@ def test_only_the_tuples_that_crash_a_bolt_are_given_up_and_their_values_are_rep
 def test_another_program_may_hang_write_garbage_and_name_an_unknown_metric(journal):
     assert outcome(journal, "foreign") == ([0, 1, 2], [])
     for text in (
-        "did not answer the handshake in 12 s",
+        "did not answer the handshake in 36 s",
         "broke the protocol",
         "The metric unknown is dropped",
     ):

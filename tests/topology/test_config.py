@@ -86,3 +86,10 @@ def test_a_value_that_storm_cannot_take_is_refused_by_its_key(config):
         Topology("t", config)
     with pytest.raises(UsageError, match=next(iter(config))):
         Topology("t").storm_config(config)
+
+
+@pytest.mark.parametrize("key", ["topology.producer.batch.size", "topology.transfer.batch.size"])
+def test_storms_own_batching_is_refused_by_name_and_the_clusters_is_overridden(key):
+    assert Topology("t").storm_config()[key] == 1
+    with pytest.raises(UsageError, match=key):
+        Topology("t").storm_config({key: 100})

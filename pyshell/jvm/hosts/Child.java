@@ -15,7 +15,7 @@ import org.slf4j.LoggerFactory;
 
 /** One subprocess and its three pipes. */
 final class Child {
-    private static final int STDERR_TAIL_CHARS = 4000;
+    private static final int STDERR_TAIL_CHARS = 12_000;
 
     final FrameOutput output = new FrameOutput();
     final FrameInput input;

@@ -312,7 +312,7 @@ public abstract class Host implements IComponent, ICredentialsListener {
     private void watch() {
         int timeout = setting("topology.subprocess.timeout.secs", setting("supervisor.worker.timeout.secs", 30));
         // A script may import for a long time before it reads the handshake.
-        int startLimit = Math.max(timeout, setting("pyshell.stall.limit.secs", 300));
+        int startLimit = Math.max(3 * timeout, setting("pyshell.stall.limit.secs", 300));
         // Counted in ticks, so that a pause of this JVM is not held against the child.
         long silentMillis = 0;
         long bytesHeard = 0;

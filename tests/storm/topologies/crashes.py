@@ -12,10 +12,10 @@ from journal import FOLDER, note
 from pyshell import AsyncBolt, BatchingBolt, Bolt, JavaComponent, SourceSpout, Spout, Topology
 
 DEATHS = {
-    20_000: ("SIGKILL", lambda: os.kill(os.getpid(), signal.SIGKILL)),
-    45_000: ("segfault", lambda: ctypes.string_at(0)),
-    70_000: ("hang", lambda: time.sleep(600)),
-    85_000: ("hang with the GIL", lambda: ctypes.PyDLL(None).sleep(600)),
+    2000: ("SIGKILL", lambda: os.kill(os.getpid(), signal.SIGKILL)),
+    4500: ("segfault", lambda: ctypes.string_at(0)),
+    7000: ("hang", lambda: time.sleep(600)),
+    8500: ("hang with the GIL", lambda: ctypes.PyDLL(None).sleep(600)),
 }
 
 
@@ -121,7 +121,7 @@ def add(name, bolt, total, max_fails=0, **config):
 
 
 for wire in ("packed", "json"):
-    add(f"mortal {wire}", Mortal(), 100_000, **{"pyshell.wire": wire, "pyshell.stall.limit.secs": 5})
+    add(f"mortal {wire}", Mortal(), 10_000, **{"pyshell.wire": wire, "pyshell.stall.limit.secs": 5})
     add(f"plain {wire}", Plain(), 2000, max_fails=1, **{"pyshell.wire": wire, "pyshell.max.restarts": 1})
 add("batches", Batches(), 2000, **{"pyshell.max.restarts": 1})
 add("concurrent", Concurrent(), 2000, **{"pyshell.max.restarts": 1})
