@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from benchmarks import async_bolt, chart, drpc, pipes, real_storm
+from benchmarks import async_bolt, chart, drpc, pipes, real_storm, state
 from benchmarks.setting import HERE, RELEASED, alternate, print_table
 
 OVER_PIPES = ["pyshell", "no checks", "pystorm", "storm.py"]
@@ -57,6 +57,7 @@ PARTS = {
     "pipes": over_pipes,
     "memory": memory,
     "async": asynchronous,
+    "state": state.compare,
     "drpc": calls,
     "callgrind": instructions,
 }

@@ -11,7 +11,8 @@ from ujson import dumps, loads
 from pyshell.protocol import wire
 from pyshell.protocol.json_values import encode_json
 from pyshell.protocol.tuples import HEARTBEAT_STREAM
-from pyshell.protocol.wire import Incoming, Outgoing, Wire, frame_too_large, unexpected
+from pyshell.protocol.values import checked_encoder
+from pyshell.protocol.wire import Encoded, Incoming, Outgoing, Wire, frame_too_large, unexpected
 
 END = b"\nend\n"
 
@@ -104,8 +105,8 @@ class JsonWire(Wire):
         direct = "" if task is None else f'"task":{task + 2**32},'
         return direct if stream == "default" else f'"stream":{dumps(stream)},{direct}'
 
-    def row_encoder(self, stream: str) -> Callable[[Sequence[Any]], str]:
-        return encode_json
+    def encoder(self, stream: str, fields: Sequence[str] | None) -> Callable[[Any], Encoded]:
+        return checked_encoder(encode_json, fields)
 
     def decode_row(self, encoded: str) -> list[Any]:
         row: list[Any] = loads(encoded)

@@ -7,7 +7,7 @@ keys other than text, nor say what it refuses. So when it gives up, a walk in Py
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import partial
 from typing import Any
@@ -17,7 +17,16 @@ from ormsgpack import Ext, packb, unpackb
 
 from pyshell.errors import UsageError
 from pyshell.protocol import extensions, registry
-from pyshell.protocol.values import MAX_DEPTH, Refused, is_numpy_number, plain_text, too_deep
+from pyshell.protocol.values import (
+    MAX_DEPTH,
+    MAX_TUPLE_BYTES,
+    Refused,
+    checked_encoder,
+    is_numpy_number,
+    plain_text,
+    too_deep,
+)
+from pyshell.protocol.wire import Encoded
 
 # The codec's own forms of these would not come back as what they were.
 _OUTSIDE = (
@@ -49,33 +58,67 @@ def pack_or_refuse(value: Any) -> bytes:
         return packb(_walk(value, MAX_DEPTH + 1, keep_tuples=False))
 
 
+def row_packer(fields: Sequence[str] | None) -> Callable[[Any], Encoded]:
+    """What `checked_encoder` gives, with a single Python call for a row that needs no second look."""
+    count, carefully = None if fields is None else len(fields), checked_encoder(pack_or_refuse, fields)
+
+    def pack_row(values: Any) -> Encoded:
+        try:
+            if type(values) is list and len(values) == count:
+                packed = packb(values, _convert, _OUTSIDE)
+                if len(packed) <= MAX_TUPLE_BYTES:
+                    return packed
+        except TypeError:
+            pass
+        return carefully(values)
+
+    return pack_row
+
+
 def unpack(data: bytes) -> Any:
     """Raises UsageError for a registered class that cannot be rebuilt, and ValueError for garbage."""
-    failures: list[Exception] = []
-    value = unpack_noting(data, failures)
-    if failures:
-        raise failures[0]
+    value, damaged = unpack_leaving_errors(data)
+    if damaged and (error := error_in(value)):
+        raise error
     return value
 
 
-def unpack_noting(data: bytes, failures: list[Exception]) -> Any:
-    """A value that cannot be rebuilt leaves the rest whole: its error takes its place, and is noted."""
+def unpack_leaving_errors(data: bytes) -> tuple[Any, bool]:
+    """A part that cannot be rebuilt leaves the rest whole: its error takes its place. Says if any did."""
+    try:
+        return unpackb(data, ext_hook=_read_extension), False
+    except ValueError:  # The codec hides the hook's own error.
+        return unpackb(data, ext_hook=_extension_or_error), True
 
-    def read_extension(code: int, payload: bytes) -> Any:
-        noted = len(failures)
-        try:
-            if code == extensions.ARRAY:
-                return extensions.read_array(payload, unpack)
-            parts = unpackb(payload, ext_hook=read_extension)
-            if len(failures) == noted:
-                return extensions.READERS[code](parts)
-        except UsageError as error:
-            failures.append(error)
-        except Exception as error:
-            failures.append(ValueError(f"Cannot read a value of the extension type {code}: {error!r:.200}"))
-        return failures[-1]
 
-    return unpackb(data, ext_hook=read_extension)
+def error_in(value: Any) -> Exception | None:
+    """The first error that `unpack_leaving_errors` left in a value."""
+    unvisited = [value]
+    while unvisited:
+        value = unvisited.pop()
+        if isinstance(value, Exception):
+            return value
+        if isinstance(value, list | dict):
+            unvisited += value.values() if isinstance(value, dict) else value
+    return None
+
+
+def _read_extension(code: int, payload: bytes) -> Any:
+    if code == extensions.ARRAY:
+        return extensions.read_array(payload, unpack)
+    return extensions.READERS[code](unpackb(payload, ext_hook=_read_extension))
+
+
+def _extension_or_error(code: int, payload: bytes) -> Any:
+    try:
+        if code == extensions.ARRAY:
+            return _read_extension(code, payload)
+        parts = unpackb(payload, ext_hook=_extension_or_error)
+        return error_in(parts) or extensions.READERS[code](parts)
+    except UsageError as error:
+        return error
+    except Exception as error:
+        return ValueError(f"Cannot read a value of the extension type {code}: {error!r:.200}")
 
 
 def _pack_inside(value: Any) -> bytes:

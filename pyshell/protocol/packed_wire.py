@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ormsgpack import packb
 
 from pyshell.protocol import wire
 from pyshell.protocol.json_values import PlainRules
-from pyshell.protocol.packed_values import pack_or_refuse, unpack, unpack_noting
-from pyshell.protocol.values import RowEncoder
-from pyshell.protocol.wire import Incoming, Outgoing, Wire, frame_too_large, unexpected
+from pyshell.protocol.packed_values import error_in, pack_or_refuse, row_packer, unpack, unpack_leaving_errors
+from pyshell.protocol.values import checked_encoder
+from pyshell.protocol.wire import Encoded, Incoming, Outgoing, Wire, frame_too_large, unexpected
 
 # No MessagePack starts with this byte, and no text does.
 FRAME_MARK = 0xC1
@@ -52,12 +52,12 @@ class PackedWire(Wire):
     def address(self, stream: str, task: int | None) -> int:
         return self._streams[stream][0] + ((task or 0) << 32)
 
-    def row_encoder(self, stream: str) -> RowEncoder:
+    def encoder(self, stream: str, fields: Sequence[str] | None) -> Callable[[Any], Encoded]:
         described = self._streams[stream][1]
         if described["reader"] is None:
-            return pack_or_refuse
+            return row_packer(fields)
         plain_row = PlainRules(described["reader"], takes_bytes=described["bytes"]).plain_row
-        return lambda row: pack_or_refuse(plain_row(row))
+        return checked_encoder(lambda row: pack_or_refuse(plain_row(row)), fields)
 
     def decode_row(self, encoded: bytes) -> list[Any]:
         row: list[Any] = unpack(encoded)
@@ -65,15 +65,14 @@ class PackedWire(Wire):
 
 
 def _messages_of(data: bytes) -> Sequence[Incoming]:
-    failures: list[Exception] = []
     try:
-        frame = unpack_noting(data, failures)
+        frame, damaged = unpack_leaving_errors(data)
     except ValueError as error:
         raise unexpected(data[:200], f"a packed frame ({error})") from None
     match frame:
         case ["inputs", str() | None, str(), int(), int(first), list(rows)] if _all_are(list, rows):
-            ids = list(map(str, range(first, first + len(rows))))
-            return [*_each_alone(frame[:4], ids, rows)] if failures else [(*frame[:4], ids, rows)]
+            ids = list(map(repr, range(first, first + len(rows))))
+            return [*_each_alone(frame[:4], ids, rows)] if damaged else [(*frame[:4], ids, rows)]
         case ["ack" | "fail" | "task_ids", list(numbers)] if _all_are(int, numbers):
             return [tuple(frame)]
         case ["next", int()] | ["sync", bool()] | ["activate" | "deactivate"]:
@@ -87,16 +86,5 @@ def _all_are(kind: type, items: list[Any]) -> bool:
 
 def _each_alone(head: list[Any], ids: list[str], rows: list[Any]) -> Iterator[Incoming]:
     for tup_id, row in zip(ids, rows, strict=True):
-        error = _error_in(row)
+        error = error_in(row)
         yield (*head, [tup_id], [row]) if error is None else ("unreadable", head[1], tup_id, error)
-
-
-def _error_in(row: list[Any]) -> Exception | None:
-    unvisited = [row]
-    while unvisited:
-        value = unvisited.pop()
-        if isinstance(value, Exception):
-            return value
-        if isinstance(value, list | dict):
-            unvisited += value.values() if isinstance(value, dict) else value
-    return None

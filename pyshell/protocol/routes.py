@@ -7,7 +7,6 @@ from typing import Any
 
 from pyshell.errors import UsageError
 from pyshell.protocol.handshake import Context
-from pyshell.protocol.values import checked_encoder
 from pyshell.protocol.wire import Wire
 
 
@@ -23,7 +22,7 @@ class Route:
         # Whether nobody subscribes to it.
         self.unheard = unheard
         self.address = wire.address(stream, task)
-        self.encode = checked_encoder(wire.row_encoder(stream), fields)
+        self.encode = wire.encoder(stream, fields)
         self.decode = wire.decode_row
 
 
@@ -52,6 +51,9 @@ class Routes(dict[tuple[str | None, int | None], Route]):
         unheard = bool(self._targets) and not self._targets.get(stream)
         route = self[key] = Route(self._wire, stream, task, fields, unheard)
         return route
+
+    def any_declared(self) -> bool:
+        return self._fields is None or not all(name.startswith("__") for name in self._fields)
 
     def _fields_of(self, stream: str) -> Sequence[str] | None:
         if self._fields is None:

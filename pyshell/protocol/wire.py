@@ -57,8 +57,8 @@ class Wire(ABC):
         """What stands for a stream, and for a direct emit its task, in an `Emit`."""
 
     @abstractmethod
-    def row_encoder(self, stream: str) -> Callable[[Sequence[Any]], Encoded]:
-        """Encodes a tuple's values. It raises `Refused` for what the stream's readers could not get whole."""
+    def encoder(self, stream: str, fields: Sequence[str] | None) -> Callable[[Any], Encoded]:
+        """Encodes what the user emits. It raises UsageError for what the stream's readers could not get."""
 
     @abstractmethod
     def decode_row(self, encoded: Any) -> list[Any]: ...

@@ -48,22 +48,22 @@ class Session:
         self.stuck_elsewhere: Callable[[], float] = lambda: 0.0
         # Other threads wait on this, and end when it is set.
         self.closing = threading.Event()
-        self._interrupted = self._closing_begun = False
+        self.interrupted = self._closing_begun = False
 
     def interrupt(self) -> None:
         """For a signal handler: unwinds whatever the loop's thread is doing, unless it is closing already."""
-        if not (self._interrupted or self._closing_begun):
-            self._interrupted = True
+        if not (self.interrupted or self._closing_begun):
+            self.interrupted = True
             raise Shutdown
 
     def checkpoint(self) -> None:
         """Follows every handler. One that swallowed Shutdown left its work unfinished, and must not ack."""
         self.progress += 1
-        if self._interrupted:
+        if self.interrupted:
             raise Shutdown
 
     def begin_closing(self) -> None:
         """From here on handlers run to their end, as when `close()` processes the last batches."""
-        self._closing_begun, self._interrupted = True, False
+        self._closing_begun, self.interrupted = True, False
         self.outbox.ignore_loss()
         self.closing.set()

@@ -17,7 +17,6 @@ from pyshell.components.stamps import FINISHED, OUTBOX, PULSE_STREAM, STAMPS_KEY
 from pyshell.errors import FailTuple, StoreError, UsageError
 from pyshell.protocol.packed_wire import PackedWire
 from pyshell.protocol.tuples import Tuple
-from pyshell.protocol.values import checked_encoder
 from pyshell.state.connecting import database_of, identity_of
 from pyshell.state.database import Database
 from pyshell.state.engine import Engine, Input
@@ -164,7 +163,7 @@ class Keyed(BoltPolicy):
         # The rules of the outbox's stream apply now, so that nothing is stored that could not be sent.
         reader, takes_bytes = self._plan["read"].get(route.stream) or (None, True)
         wire = PackedWire([{"name": route.stream, "reader": reader, "bytes": takes_bytes}])
-        self._encoders[stream] = (route.stream, checked_encoder(wire.row_encoder(route.stream), route.fields))
+        self._encoders[stream] = (route.stream, wire.encoder(route.stream, route.fields))
         return self._encoders[stream]
 
     def refuse(self, tup_id: str) -> None:

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyshell.protocol.json_wire import END, JsonFrames, JsonWire
-from pyshell.protocol.packed_values import pack, pack_or_refuse, unpack
+from pyshell.protocol.packed_values import pack, row_packer, unpack
 from pyshell.protocol.packed_wire import FRAME_MARK
 from pyshell.protocol.tuples import HEARTBEAT_STREAM
-from pyshell.protocol.values import checked_encoder
 from pyshell.protocol.wire import Wire
 
 Frame = dict[str, Any]
@@ -23,7 +22,7 @@ class JsonEnd:
     def as_delivered(self, values: Sequence[Any], fields: Sequence[str]) -> tuple[Any, ...]:
         """What a bolt gets when a Python component emits these values."""
         wire: Wire = JsonWire()
-        return tuple(wire.decode_row(checked_encoder(wire.row_encoder(""), fields)(values)))
+        return tuple(wire.decode_row(wire.encoder("", fields)(values)))
 
     def encode(self, frame: Frame | list[int]) -> bytes:
         return json.dumps(frame).encode() + END
@@ -37,7 +36,7 @@ class PackedEnd:
         self._streams = streams
 
     def as_delivered(self, values: Sequence[Any], fields: Sequence[str]) -> tuple[Any, ...]:
-        encoded: Any = checked_encoder(pack_or_refuse, fields)(values)
+        encoded: Any = row_packer(fields)(values)
         return tuple(unpack(encoded))
 
     def encode(self, frame: Frame | list[int]) -> bytes:

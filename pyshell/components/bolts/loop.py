@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
@@ -13,6 +14,7 @@ from pyshell.components.loop import Loop
 from pyshell.components.metrics import Counter
 from pyshell.components.settings import SECONDS_FROM_0, check_settings, optional
 from pyshell.errors import UsageError
+from pyshell.protocol.routes import Route
 from pyshell.protocol.tuples import TICK_STREAM, Tuple, values_type
 from pyshell.protocol.wire import SYNC, Incoming, command, unexpected
 from pyshell.runtime.session import Session
@@ -31,11 +33,14 @@ class BoltLoop(Loop):
         self._oldest: tuple[str | None, float] = (None, 0.0)
         self._extension: float | None = None
         self._announce_extension()
+        self._default_route: Route | None = None
+        with suppress(UsageError):
+            self._default_route = self.routes[None, None]
         # One attribute, so that the watchdog reads both as one: the seconds so far, and when work resumed.
         self._stopwatch: tuple[float, float | None] = (0.0, None)
         self.policy = make_policy(self)
         self.metrics.build_in(Counter, "process.micros", lambda: int(self.policy.process_seconds() * 1e6))
-        self.metrics.build_in(Counter, "process.inputs", lambda: ledger.acked + ledger.failed - self._ticks)
+        self.metrics.build_in(Counter, "process.inputs", lambda: sum(ledger.counts()[:2]) - self._ticks)
 
     def work(self, messages: list[Incoming]) -> None:
         self._announce_extension()
@@ -94,8 +99,9 @@ class BoltLoop(Loop):
         direct_task: int | None,
         need_task_ids: bool,
     ) -> list[int] | None:
-        route = self.routes[stream, direct_task]
-        ids = CURRENT.get()
+        route, ids = self._default_route, CURRENT.get()
+        if route is None or stream is not None or direct_task is not None:
+            route = self.routes[stream, direct_task]
         if anchors is not None or type(ids) is not str or not self.component.auto_anchor:
             ids = self._anchor_ids(anchors)
         if need_task_ids:
@@ -168,9 +174,9 @@ class BoltLoop(Loop):
             )
 
     def totals(self) -> dict[str, Any]:
-        failed, unsettled = self.ledger.failed, len(self.ledger.open)
+        acked, failed, unsettled = self.ledger.counts()
         # Without ticks, which would make an idle bolt look busy for ever.
-        acked = max(0, self.ledger.acked - self._ticks)
+        acked = max(0, acked - self._ticks)
         return {"acked": acked, "failed": failed, "received": acked + failed + unsettled, "open": unsettled}
 
 

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from pyshell.components.hooks import as_exception, check_result
 from pyshell.components.loop import Policy
 from pyshell.errors import FailTuple
 from pyshell.protocol.tuples import Tuple
+from pyshell.runtime.session import Shutdown
 
 if TYPE_CHECKING:
     from pyshell.components.bolts.loop import BoltLoop
@@ -25,16 +27,31 @@ class BoltPolicy(Policy):
     def __init__(self, loop: BoltLoop) -> None:
         super().__init__(loop)
         self.bolt: Any = loop.component
+        self._can_emit = loop.routes.any_declared()
 
     def accept(self, inputs: list[Tuple]) -> None:
         """Takes a run of inputs, which are open in the ledger. Each must be acked or failed in the end."""
-        bolt, attempt, ack, set_current = self.bolt, self.loop.attempt, self.loop.ack, CURRENT.set
+        # This runs for every tuple, so it spells out `loop.attempt` and `loop.ack`: calls are its main cost.
+        bolt, session, outbox, ledger = self.bolt, self.session, self.session.outbox, self.loop.ledger
+        process, can_emit, set_current = bolt.process, self._can_emit, CURRENT.set
         for tup in inputs:
-            set_current(tup_id := tup.id)
-            if (error := attempt(bolt.process, tup)) is not None:
-                self.on_exception(error, [tup])
-            elif bolt.auto_ack:
-                ack(tup_id)
+            tup_id = tup.id
+            if can_emit:
+                set_current(tup_id)
+            try:
+                if (result := process(tup)) is not None:
+                    check_result(result)
+            except BaseException as error:
+                session.checkpoint()
+                self.on_exception(as_exception(error), [tup])
+                continue
+            session.progress += 1
+            if session.interrupted:
+                raise Shutdown
+            if bolt.auto_ack:
+                ledger.ack(tup_id)
+                if outbox.needs_attention:
+                    outbox.attend()
 
     def accept_tick(self, tick: Tuple) -> None:
         self.work_on([tick], self.bolt.process_tick, tick)
