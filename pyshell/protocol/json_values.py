@@ -75,26 +75,22 @@ class PlainRules:
 
 
 def _is_plain(items: Iterable[Any], depth_left: int) -> bool:
-    """Whether these need no rebuilding. It runs over every value of every emit, so it copies nothing."""
+    """Whether these need no rebuilding. It runs over every value, so it leaves text to the codecs."""
     for item in items:
         kind = type(item)
         if kind is str:
-            if not item.isascii():
-                plain_text(item)
-        elif kind is int:
+            continue
+        if kind is int:
             if not -(2**63) <= item < 2**63:
+                return False
+        elif kind is dict:
+            for key in item:
+                if type(key) is not str:
+                    return False
+            if not (depth_left and _is_plain(item.values(), depth_left - 1)):
                 return False
         elif kind is float:
             if not -1e16 < item < 1e16:
-                return False
-        elif kind is dict:
-            try:
-                keys = "".join(item)
-            except TypeError:
-                return False
-            if not keys.isascii():
-                plain_text(keys)
-            if not (depth_left and _is_plain(item.values(), depth_left - 1)):
                 return False
         elif kind is list or kind is tuple:
             if not (depth_left and _is_plain(item, depth_left - 1)):
@@ -123,6 +119,9 @@ _plain_row = PlainRules(
 def encode_json(row: Sequence[Any]) -> str:
     if len(row) == 1 and type(text := row[0]) is str and len(text) < SHORT_TEXT and text.isascii():
         return f"[{quote(text)}]"  # Setting ujson up takes longer than this whole row.
-    encoded = dumps(_plain_row(row))
+    plain = _plain_row(row)
+    encoded = dumps(plain)
+    if "\\ud" in encoded:  # Emoji are escaped as surrogates too.
+        plain_text(dumps(plain, ensure_ascii=False))
     # Storm 2.6+ drops a bare DEL from text that has an escape in it.
     return encoded.replace("\x7f", "\\u007f") if "\x7f" in encoded else encoded

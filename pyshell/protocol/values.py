@@ -74,7 +74,7 @@ def plain_text(text: str) -> str:
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise Refused(f"a lone surrogate at index {error.start}, which UTF-8 cannot carry") from None
+            raise Refused(f"a lone surrogate, {text[error.start]!r}, which UTF-8 cannot carry") from None
     return str.__str__(text)
 
 
