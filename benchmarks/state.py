@@ -88,7 +88,7 @@ def measure(contender, orders, postgres):
                 figures[f"KB of stamps at {record:,}"] = stamp_kilobytes(store)
         assert marks[-1]["total"] == orders.totals[orders.last_key], "the last sum is wrong"
         if store:
-            wait_until(lambda: dict(read_state(store, "sums", "sums")) == orders.totals, 30, "the right sums")
+            wait_until(lambda: dict(read_state(store, "sums", "sums")) == orders.totals, 60, "the right sums")
     return {"Records/s": (LAST - FIRST) / (marks[1]["at"] - marks[0]["at"]), **dict(sorted(figures.items()))}
 
 

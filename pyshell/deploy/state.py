@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import replace
 
 from pyshell.components.stamps import URL_KEY
@@ -11,16 +12,19 @@ from pyshell.deploy.structs import components, has_our_host
 from pyshell.errors import UsageError
 from pyshell.protocol.secrets import PLACEHOLDER, Secrets
 from pyshell.state.database import open_database
+from pyshell.state.format import has_tables
 from pyshell.state.urls import SQLITE, parse_url
 from pyshell.topology.state import BOLTS_KEY
 
 
 def with_local_store(release: Release, secrets: dict[str, str]) -> Release:
     """For `pyshell run`. A password moves to `secrets`, and a path starts at the current folder."""
-    url = _checked_url(release, secrets)
-    if url is not None and (path := parse_url(Secrets(secrets).fill(url)).path):
-        open_database(parse_url(SQLITE + path))
-        url = SQLITE + os.path.abspath(path)
+    if (url := _checked_url(release, secrets)) is not None:
+        address = parse_url(_filled(url, secrets))
+        # A bolt would wait for ever for a store that it cannot open.
+        with closing(open_database(address)) as database:
+            database.run(lambda: has_tables(database))
+        url = SQLITE + os.path.abspath(address.path) if address.path else url
     return _with_url(release, url)
 
 

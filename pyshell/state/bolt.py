@@ -154,6 +154,10 @@ class StatefulBolt(Bolt):
         """Fails the input in work, and undoes all that `process` does for it."""
         self._storm.policy.refuse(input_id(tup))
 
+    def _inputs_needed(self) -> float:
+        """A commit takes about as long for this many as for one."""
+        return 250
+
     def _make_policy(self, loop: BoltLoop) -> Keyed:
         from pyshell.state.policy import Keyed  # So that only a process with state pays for loading it.
 

@@ -18,14 +18,11 @@ class Cache:
         self._entries: dict[bytes, tuple[float, bytes]] = {}
         # The spelling of each changed key.
         self._uncommitted: dict[bytes, bytes] = {}
-        self._bytes = 0
+        # Bytes. It falls below 0 until the next commit.
+        self.room = most_bytes
 
     def __len__(self) -> int:
         return len(self._entries)
-
-    @property
-    def overfull(self) -> bool:
-        return self._bytes > self._most_bytes
 
     def prefetch(self, keys: Iterable[bytes]) -> None:
         entries = self._entries
@@ -35,7 +32,7 @@ class Cache:
                 entry = found.get(key, _ABSENT)
                 if entry[1] is not None:
                     entries[key] = entry
-                    self._bytes += len(key) + len(entry[1]) + _OVERHEAD
+                    self.room -= len(key) + len(entry[1]) + _OVERHEAD
 
     def get(self, key: bytes, now: float) -> bytes:
         """The packed state, or b"" if there is none."""
@@ -46,7 +43,7 @@ class Cache:
 
     def put(self, key: bytes, spelling: bytes, value: bytes, now: float) -> None:
         """Follows a `get`. b"" deletes the state."""
-        self._bytes += len(value) - len(self._entries.pop(key)[1])
+        self.room -= len(value) - len(self._entries.pop(key)[1])
         self._entries[key] = (now, value)
         self._uncommitted[key] = spelling
 
@@ -62,9 +59,9 @@ class Cache:
 
     def trim(self) -> None:
         """Follows a commit."""
-        if self.overfull:
+        if self.room < 0:
             entries, kept = self._entries, iter(self._entries.items())
-            while entries and self._bytes > self._most_bytes * 0.75:
+            while entries and self.room < self._most_bytes / 4:
                 key, (_, value) = next(kept)
-                self._bytes -= len(key) + len(value) + _OVERHEAD
+                self.room += len(key) + len(value) + _OVERHEAD
             self._entries = dict(kept)

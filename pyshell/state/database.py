@@ -107,14 +107,16 @@ class SQLite(Database):
     FIND_TABLE = "SELECT 1 FROM sqlite_master WHERE name = ?"
     KEYED = "WITHOUT ROWID"
 
-    def __init__(self, address: Address) -> None:
-        import sqlite3  # Only a process that has state pays for it.
+    def __init__(self, address: Address, create: bool = True) -> None:
+        import sqlite3  # Some builds of Python lack it, and need it for nothing else.
 
         super().__init__(address, sqlite3)
+        self._create = create
 
     def _connect(self) -> Any:
         connection = self._driver.connect(self.address.path, timeout=BUSY_SECONDS, isolation_level=None)
-        connection.execute("PRAGMA journal_mode = WAL")
+        if self._create:  # It stays in the file, which looking at a store must not change.
+            connection.execute("PRAGMA journal_mode = WAL")
         # An ack must survive a power cut too.
         connection.execute("PRAGMA synchronous = FULL")
         return connection
@@ -170,7 +172,7 @@ def open_database(address: Address, *, create: bool = True) -> Database:
     if not os.path.exists(needed):
         hint = "" if os.path.isabs(address.path) else " An absolute path has four slashes: sqlite:////PATH."
         raise UsageError(f"The store {address.url} needs {needed}, which does not exist.{hint}")
-    return SQLite(address)
+    return SQLite(address, create)
 
 
 @lru_cache(maxsize=256)

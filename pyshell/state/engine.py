@@ -16,9 +16,9 @@ from typing import Any, Protocol
 
 from pyshell.components.stamps import ACTIVE, FINISHED, FURTHEST_AHEAD, Report, Stamp
 from pyshell.protocol.keys import key_hash
-from pyshell.protocol.packed_values import pack, unpack
+from pyshell.protocol.packed_values import pack, pack_or_refuse, unpack
 from pyshell.state.cache import Cache
-from pyshell.state.format import EVENT, WALL, stored_key
+from pyshell.state.format import EVENT, WALL, stored_keys
 from pyshell.state.pulses import Pulses, Source
 from pyshell.state.seen import Seen
 from pyshell.state.store import Changes, Progress, Store
@@ -68,7 +68,7 @@ class Engine:
         self.under_floor: dict[str, int] = {}
         self.waiting: list[Any] = []
         self._seen = Seen(store)
-        self._pulses = Pulses(sources)
+        self.pulses = Pulses(sources)
         self._heard = ACTIVE
         # Event timers fire up to here. Only when all sources have finished can it be past event time.
         self._horizon = self.event_time
@@ -88,10 +88,15 @@ class Engine:
         now, seen, cache, process = self._clock(), self._seen, self.cache, self._handlers.process
         arrival = max(now, self.event_time)
         seen.prepare([stamp for _, _, stamp in inputs])
-        keys = [stored_key(fields) for _, fields, _ in inputs]
+        # Spelled now, since a handler may change a field in place.
+        every_fields = [fields for _, fields, _ in inputs]
+        spellings = list(map(pack_or_refuse, every_fields))
+        keys = stored_keys(every_fields, spellings)
         cache.prefetch(keys)
-        for key, (subject, fields, (sequence, number, path, time)) in zip(keys, inputs, strict=True):
-            self._commit_if_large()
+        for key, spelling, (subject, fields, whole_stamp) in zip(keys, spellings, inputs, strict=True):
+            if cache.room < 0 or self._emit_bytes > MOST_UNCOMMITTED_EMIT_BYTES:
+                self.commit()
+            sequence, number, path, time = whole_stamp
             applied, stamp = seen[sequence], (number, path)
             if applied.has(stamp):
                 self.repeats += 1
@@ -100,7 +105,6 @@ class Engine:
             else:
                 turn = Turn(fields, cache.get(key, now), arrival if time is None else time)
                 try:
-                    spelling = pack(fields)  # Now, since the handler may change a field in place.
                     process(turn, subject)
                     self._keep(turn, key, spelling, now)
                 except BaseException as error:
@@ -123,11 +127,11 @@ class Engine:
 
     def hear(self, source: str, task: int, reports: list[Report]) -> None:
         """Takes in a pulse."""
-        self._pulses.hear(source, task, reports)
-        for sequence, floor in self._pulses.floors().items():
+        self.pulses.hear(source, task, reports)
+        for sequence, floor in self.pulses.floors().items():
             self._seen[sequence].raise_floor(floor)
-        watermark, status = self._pulses.time()
-        self._reach(watermark if self._pulses.timed else self._clock())
+        watermark, status = self.pulses.time()
+        self._reach(watermark if self.pulses.timed else self._clock())
         if status == FINISHED and self._heard != FINISHED:
             # Only the timers that exist now, since one that sets the next would never end.
             self.commit()
@@ -146,13 +150,13 @@ class Engine:
         wall, event = self._first_timer
         if event <= self._horizon:
             wall = -math.inf
-        elif not self._pulses.timed:
+        elif not self.pulses.timed:
             wall = min(wall, event)
         return min(max(wall, self._retry_timers_at), self._expire_at)
 
     def fire_timers(self) -> None:
         now = self._clock()
-        if not self._pulses.timed and self._first_timer[EVENT] <= now:
+        if not self.pulses.timed and self._first_timer[EVENT] <= now:
             self._reach(now)
         if now >= self._retry_timers_at:
             for clock, until in ((EVENT, self._horizon), (WALL, now)):
@@ -180,7 +184,7 @@ class Engine:
                 for its_clock, later, is_set in turn.timers if turn else ():
                     if is_set and its_clock == clock and due < later <= until:
                         heapq.heappush(timers, (later, key, spelling))
-                if self._commit_if_large():
+                if self.cache.room < 0 or self._emit_bytes > MOST_UNCOMMITTED_EMIT_BYTES:
                     break
             self.commit()
         self._first_timer[clock] = self.store.first_timer(clock)
@@ -193,7 +197,7 @@ class Engine:
         if clock == EVENT:  # Just before, so that the sum of a minute falls in that minute.
             timestamp = max(math.nextafter(due, -math.inf), self._output_time)
         else:
-            timestamp = self.event_time if self._pulses.timed else max(now, self.event_time)
+            timestamp = self.event_time if self.pulses.timed else max(now, self.event_time)
         try:
             turn = Turn(load_state(spelling, spelling), packed, timestamp)
             turn.timers.append((clock, due, False))
@@ -220,11 +224,6 @@ class Engine:
         self.cache.trim()
         subjects, self.waiting = self.waiting, []
         self._handlers.committed(subjects, seconds)
-
-    def _commit_if_large(self) -> bool:
-        if large := self.cache.overfull or self._emit_bytes > MOST_UNCOMMITTED_EMIT_BYTES:
-            self.commit()
-        return large
 
     def _collect(self) -> Changes:
         first_timer = self._first_timer[EVENT]

@@ -87,6 +87,18 @@ def stored_key(fields: Sequence[Any]) -> bytes:
     return key if len(key) <= _LONGEST_KEY else key[:_LONGEST_KEY] + hashlib.sha256(key).digest()
 
 
+def stored_keys(keys: Sequence[Sequence[Any]], spellings: Sequence[bytes]) -> list[bytes]:
+    """As `stored_key` for each. One text or small whole number is spelled as it is stored, in a list."""
+    return [
+        spelling[1:]
+        if len(fields) == 1
+        and len(spelling) <= _LONGEST_KEY
+        and (type(key := fields[0]) is str or (type(key) is int and abs(key) < 2**63))
+        else stored_key(fields)
+        for fields, spelling in zip(keys, spellings, strict=True)
+    ]
+
+
 def as_key(fields: Sequence[Any]) -> Any:
     """What users see: one field's value, a tuple of several, or None."""
     return fields[0] if len(fields) == 1 else tuple(fields) or None

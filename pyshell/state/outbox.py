@@ -39,7 +39,7 @@ class Outbox:
         self._behind: list[int] = []
 
     def poll(self) -> list[Report] | None:
-        """Deletes what was delivered, and sees what is new. None unless the bolt is of this deployment."""
+        """Deletes what was delivered, and sees what is new. None until the bolt has started."""
         return self._database.run(self._poll)
 
     def _poll(self) -> list[Report] | None:
@@ -75,7 +75,7 @@ class Outbox:
             else:
                 watermark = oldest if status == RETIRED else min(oldest, output_time)
                 reports.append((self._sequence(task), first, known(watermark), ACTIVE))
-        return reports or None
+        return reports
 
     def read(self) -> list[tuple[Part, str, bytes, Stamp]]:
         """Some of what `poll` saw: each emit's part, stream, packed values and stamp."""

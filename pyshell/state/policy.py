@@ -63,6 +63,7 @@ class Keyed(BoltPolicy):
         self._database, self.now, self._sleep = surroundings
         self.turn: Turn = _NO_TURN
         self._in_work: Tuple | None = None
+        self._timer_in_work: tuple[Any, float] | None = None
         self._refused = False
         self._arrived: list[Input] = []
         self._commit_by = self._commit_at = math.inf
@@ -113,6 +114,11 @@ class Keyed(BoltPolicy):
             for pulse in inputs:
                 self.loop.ack_tick(pulse)
                 self.engine.hear(pulse.component, pulse.task, pulse.values[0])
+            for sequence in self.engine.pulses.shared:
+                self.session.reporter.warn_once(
+                    f"Several tasks read the sequence {sequence!r}. If they share out its records, one that "
+                    "falls behind may have them taken for repeats: give each task a sequence of its own."
+                )
         elif len(positions := self._key_positions[first.component, first.stream]) == 1:
             at = positions[0]
             self._arrived += [(tup, (tup.values[at],), tup._stamp) for tup in inputs]
@@ -178,6 +184,7 @@ class Keyed(BoltPolicy):
         self._take(turn, self.bolt.process, subject)
 
     def on_timer(self, turn: Turn, due: float) -> None:
+        self._timer_in_work = (turn.key, due)
         self._take(turn, self.bolt.on_timer, due)
 
     def _take(self, turn: Turn, handler: Callable[[Any], object], argument: object) -> None:
@@ -192,7 +199,11 @@ class Keyed(BoltPolicy):
             raise FailTuple
 
     def failed(self, error: BaseException, subject: Any) -> None:
-        self.on_exception(as_exception(error), [] if subject is None else [subject])
+        if subject is not None:
+            self.on_exception(as_exception(error), [subject])
+            return
+        timer, self._timer_in_work = self._timer_in_work, None
+        self.loop.survive(as_exception(error), timer and {"key": timer[0], "timer": timer[1]})
 
     def committed(self, subjects: list[Any], seconds: float | None) -> None:
         for tup in subjects:
@@ -253,5 +264,6 @@ class Keyed(BoltPolicy):
         self._pause(min(0.05 * 2 ** min(failures - 1, 10), 3.0))
 
     def _pause(self, seconds: float) -> None:
+        self.loop.outbox.flush()
         self._sleep(seconds)
         self.session.checkpoint()

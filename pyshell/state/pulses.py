@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pyshell.components.stamps import ACTIVE, ELSEWHERE, FINISHED, IDLE, RETIRED, Report
+from pyshell.components.stamps import ACTIVE, ELSEWHERE, FINISHED, IDLE, RETIRED, TRANSIENT, Report
 
 
 class Source(NamedTuple):
@@ -21,6 +21,8 @@ class Source(NamedTuple):
 class Pulses:
     def __init__(self, sources: Mapping[str, Source]) -> None:
         self.timed = any(source.timed for source in sources.values())
+        # The sequences that several tasks read.
+        self.shared: set[str] = set()
         self._sources = sources
         self._latest: dict[str, dict[int, list[Report]]] = {name: {} for name in sources}
 
@@ -28,13 +30,21 @@ class Pulses:
         self._latest[source][task] = reports
 
     def floors(self) -> dict[str, int]:
-        """By sequence. Of two tasks that claim one, the slower counts."""
+        """By sequence. Only one task should read each, but a mistake there must not cost data."""
         floors: dict[str, int] = {}
-        for tasks in self._latest.values():
-            for reports in tasks.values():
-                for sequence, floor, _, _ in reports:
-                    if floor is not None:
-                        floors[sequence] = min(floor, floors.get(sequence, floor))
+        for name, tasks in self._latest.items():
+            reports = [report for each in tasks.values() for report in each]
+            # A task that has yet to emit anything may be about to read the same sequence.
+            unstarted = (
+                (sequence.startswith(TRANSIENT), floor, status) for sequence, floor, _, status in reports
+            )
+            if len(tasks) < self._sources[name].tasks or (True, None, ACTIVE) in unstarted:
+                continue
+            for sequence, floor, _, status in reports:
+                if floor is not None:
+                    if sequence in floors and status != RETIRED:
+                        self.shared.add(sequence)
+                    floors[sequence] = min(floor, floors.get(sequence, floor))
         return floors
 
     def time(self) -> tuple[float, str]:

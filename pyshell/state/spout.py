@@ -84,8 +84,9 @@ class Delivery(RetryCache):
         return self._reports
 
     def status(self) -> dict[str, Any]:
-        statuses = {status for *_, status in self._reports or ()}
-        return {**super().status(), "finished": bool(statuses) and statuses <= {FINISHED, RETIRED}}
+        reports = self._reports
+        finished = reports is not None and all(status in (FINISHED, RETIRED) for *_, status in reports)
+        return {**super().status(), "finished": finished}
 
     def _use_store(self, read: bool) -> None:
         now = self.session.clock()

@@ -7,7 +7,8 @@ from typing import Any
 
 from pyshell.components.spouts.sequences import unix_seconds
 from pyshell.errors import PyshellError, UsageError
-from pyshell.protocol.packed_values import pack, unpack
+from pyshell.protocol.packed_values import pack_or_refuse, unpack
+from pyshell.protocol.values import Refused
 from pyshell.state.format import EVENT, WALL, as_key
 
 MAX_STATE_BYTES = 16 * 2**20
@@ -43,7 +44,10 @@ class Turn:
     def read(self, initial: Callable[[], Any]) -> Any:
         if self._state is _UNREAD:
             if self.packed:
-                self._state = load_state(self.key, self.packed)
+                try:
+                    self._state = unpack(self.packed)
+                except PyshellError as error:
+                    raise _unreadable(self.key, error) from None
             else:
                 self._state = initial()
                 self._unchanged = self._pack()
@@ -65,9 +69,11 @@ class Turn:
 
     def _pack(self) -> bytes:
         try:
-            packed = pack(self._state)
-        except UsageError as error:
-            raise UsageError(f"The state of key {self.key!r:.200} cannot be stored. {error}") from None
+            packed = pack_or_refuse(self._state)
+        except Refused as error:
+            raise UsageError(
+                f"The state of key {self.key!r:.200} cannot be stored: it holds {error}."
+            ) from None
         if len(packed) > MAX_STATE_BYTES:
             raise UsageError(
                 f"The state of key {self.key!r:.200} would have {len(packed):,} bytes, and the "
@@ -80,6 +86,8 @@ def load_state(key: object, packed: bytes) -> Any:
     try:
         return unpack(packed)
     except PyshellError as error:
-        raise UsageError(
-            f"The state of key {key!r:.200} cannot be read, and is left as it is. {error}"
-        ) from None
+        raise _unreadable(key, error) from None
+
+
+def _unreadable(key: object, error: Exception) -> UsageError:
+    return UsageError(f"The state of key {key!r:.200} cannot be read, and is left as it is. {error}")

@@ -171,7 +171,7 @@ class Deployment:
     def read_outbox(self):
         task = self.world.random.randrange(self.readers)
         reader = self.reader(task)
-        if reports := reader.outbox.poll():
+        if (reports := reader.outbox.poll()) is not None:
             self.pulse("regions", "outbox", task, reports)
             for emit in reader.outbox.read():
                 self.track_emit(reader, *emit)

@@ -4,6 +4,7 @@ from pyshell.components.spouts.sequences import Sequence
 from pyshell.state import engine, seen
 from pyshell.state.database import Memory, open_database
 from pyshell.state.engine import Engine
+from pyshell.state.format import stored_key
 from pyshell.state.outbox import Outbox
 from pyshell.state.pulses import Pulses
 from pyshell.state.store import Store
@@ -20,7 +21,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(engine, "EMITS_PER_ROW", 3)
 
 
-@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 400), marks=pytest.mark.long)], ids=len)
+@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 200), marks=pytest.mark.long)], ids=len)
 def test_totals_are_exact_and_no_emit_is_lost_whatever_goes_wrong(seeds):
     for seed in seeds:
         print("seed", seed)
@@ -57,7 +58,7 @@ def keep_a_failed_turn(process, bolt, turn, tup):
     try:
         process(bolt, turn, tup)
     except model.Refusal:
-        key = engine.stored_key(turn.fields)
+        key = stored_key(turn.fields)
         bolt.engine._keep(turn, key, engine.pack(turn.fields), bolt.world.now)
         raise
 

@@ -228,7 +228,7 @@ def test_a_timer_that_raises_is_undone_and_tried_again_before_its_keys_later_one
     assert fired(harness) == [("b", 1), ("b", 2)]
     harness.advance(2)
     assert fired(harness)[2:] == [("a", 1), ("a", 2)]
-    assert len(harness.errors) == 2
+    assert ["{'key': 'a', 'timer': 1.0}" in error for error in harness.errors] == [True, True]
 
 
 def test_event_time_never_falls_and_ends_just_past_the_last_sane_timer():

@@ -127,3 +127,13 @@ def test_event_time_is_the_least_watermark_of_all_that_may_have_more(tasks, time
 def test_an_outbox_is_idle_only_when_all_its_tasks_are():
     tasks = [("0", 5, "active"), ("2", 1, "retired")], [("1", 3, "idle")]
     assert time_of(*tasks, is_outbox=True) == (3, "active")
+
+
+def test_tasks_that_share_a_sequence_by_mistake_are_all_waited_for():
+    pulses = Pulses({"spout": Source(2, False)})
+    pulses.hear("spout", 0, [("spout/file", 100, None, "active")])
+    assert pulses.floors() == {}
+    pulses.hear("spout", 1, Spout().sequences.reports(True))
+    assert pulses.floors() == {}
+    pulses.hear("spout", 1, [("spout/file", 1, None, "active")])
+    assert (pulses.floors(), pulses.shared) == ({"spout/file": 1}, {"spout/file"})

@@ -63,7 +63,8 @@ class Stamper:
         if now >= self._pulse_at:
             self._pulse_at = now + PULSE_SECONDS
             reports, loop = self.reports(), self.cache.loop
-            if reports and self._needed and (reports != self._last_pulse or now >= self._repeat_at):
+            is_due = reports != self._last_pulse or now >= self._repeat_at
+            if is_due and reports is not None and self._needed:
                 self._last_pulse, self._repeat_at = reports, now + REPEAT_SECONDS
                 route = loop.routes[PULSE_STREAM, None]
                 # Not through the loop, which would count it as work.

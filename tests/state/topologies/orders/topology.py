@@ -16,7 +16,7 @@ FOLDER, SERVERS, TOPIC, TASKS = Path(sys.argv[1]), sys.argv[2], sys.argv[3], int
 class Orders(KafkaSpout):
     outputs = ["customer", "region", "amount", "time"]
     time_field, lag, idle_after, backoff = "time", 30, 5, 0.05
-    client_config = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 500}
+    client_config = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
 
     def decode(self, record):
         order = json.loads(record.value)
@@ -67,7 +67,9 @@ class Journal(Bolt):
         os.write(self.file, f"{tup['customer']} {tup.number} {tup['total']}\n".encode())
 
 
-topology = Topology("orders", {"topology.message.timeout.secs": 5, "pyshell.max.restarts": 10})
+# So many faults in a row would keep the number of messages in flight low, and the test slow.
+config = {"topology.message.timeout.secs": 8, "pyshell.min.pending": 1500, "pyshell.max.restarts": 10}
+topology = Topology("orders", config)
 orders = topology.spout("orders", Orders(SERVERS, TOPIC, "orders"), parallelism=2)
 checked = topology.bolt("check", Flaky(Orders.outputs), orders.shuffle())
 customers = topology.bolt("customers", Customers(), checked.fields("customer"), parallelism=TASKS)
