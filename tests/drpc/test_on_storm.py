@@ -136,6 +136,7 @@ def test_the_command_prints_the_result(address):
     assert succeeded(pyshell("call", "echo", "a b", env={"PYSHELL_DRPC": address})).stdout == "a b\n"
 
 
+@pytest.mark.long
 def test_storms_own_java_client_can_call(address):
     classpath = jvm.classpath([*jvm.storm_jars(), jvm.compile_java(HERE / "java")])
     result = pyshell("-cp", classpath, "Caller", *address.split(":"), "echo", "from Java", program=jvm.java())

@@ -84,14 +84,14 @@ class Spool:
                     self._changed.wait_for(lambda: self._waiting.tell() or self._rows or self._closed)
                     calls, rows, closed = self._waiting, self._rows, self._closed
                     self._waiting, self._rows = _new_file(), None
+                if rows:  # First, so that the run's last word stays last.
+                    self._observer.counts(rows)
                 with calls:
                     calls.seek(0)
                     for line in calls:
                         method, *arguments = json.loads(line)
                         getattr(self._observer, method)(*arguments)
                         self._shown += len(line)
-                if rows:
-                    self._observer.counts(rows)
         except Exception as error:  # Such as a closed pipe, which is to end the run.
             self._error = error
 

@@ -34,7 +34,7 @@ def test_a_paused_reader_holds_nothing_up_and_later_gets_all_in_order_with_the_n
         reader.reading.set()
         wait_until(lambda: not spool.full)
     assert [each for each in reader.seen if isinstance(each, str)] == [*texts, "last"]
-    assert reader.seen[-1][0].emitted == 999
+    assert [each for each in reader.seen if isinstance(each, list)][-1][0].emitted == 999
 
 
 def test_a_reader_that_has_gone_ends_the_run(mocker):
