@@ -80,7 +80,7 @@ class InFlightLimit:
         self._own_latency = 0.0
         self._queueing = self._growing_freely = self._in_transition = False
         self._rounds_since_growth = math.inf
-        self._backlog_until = self._distrust_until = -math.inf
+        self._next_round = self._backlog_until = self._distrust_until = -math.inf
 
     def on_acks(self, sent: Sequence[float], now: float, in_flight: int) -> None:
         """Messages that were sent at these times are acked, which leaves `in_flight` others."""
@@ -115,7 +115,7 @@ class InFlightLimit:
 
     def _begin(self, sent: Sequence[float], now: float, in_flight: int) -> Round | None:
         """Begins a round once the spout has sent again, so that it measures the new limit."""
-        if in_flight + len(sent) > self._last_in_flight:
+        if in_flight + len(sent) > self._last_in_flight and now >= self._next_round:
             self._round = Round(in_flight + len(sent), max(min(sent), self._last_settled), now)
         self._last_settled, self._last_in_flight = now, in_flight
         return self._round
@@ -166,6 +166,8 @@ class InFlightLimit:
         # The next round still holds messages that waited behind the old queue, so it teaches nothing.
         self._in_transition = silent or size < self.size * 0.9 or (timed_out and self._in_transition)
         self._rounds_since_growth = 0 if size > self.size else self._rounds_since_growth + 1
+        if ended.all_acks > 2 * ended.acked:  # Most are quick, so new room takes time to fill with slow ones.
+            self._next_round = now + min(latency, timeout) / 5
         self.size, self._round = size, None
         self._last_settled, self._last_in_flight = now, in_flight
 

@@ -76,12 +76,13 @@ CASES = {
     **HEALTHY,
     "a bolt that takes a second": Case(lambda m: bolt(m, 0.9), 4),
     "a bolt that takes three": Case(lambda m: bolt(m, 3), 4, steady_from=10 * TIMEOUT),
+    "a slow bolt behind a filter": Case(lambda m: m.split(0.1, bolt(m, 0.2), m.calls(m.about(0.01))), 20),
     "eight slow tasks": Case(tasks, 150),
     "async calls, 100 at a time": Case(lambda m: m.workers(100, m.between(1, 20)), 150),
     "a slow bolt before a time window": Case(
         lambda m: bolt(m, 0.1, m.batch(10)), 150, wanted=MOST, steady_from=8 * TIMEOUT
     ),
-    "a bolt forgets some": Case(lambda m: m.split(0.01, lambda copy: None, m.calls(m.about(10))), MOST),
+    "a bolt forgets some": Case(lambda m: m.split(0.02, lambda copy: None, m.calls(m.about(10))), MOST),
     "four spouts": Case(lambda m: bolt(m, 0.1), 20, spouts=4, seconds=100 * TIMEOUT),
     "eight spouts that start in turn": Case(
         lambda m: bolt(m, 0.1), 20, spouts=8, apart=20, steady_from=10 * TIMEOUT, seconds=100 * TIMEOUT
@@ -97,6 +98,7 @@ CASES = {
     "an outage of a slow sink": after_a_fault(300, lambda m: m.during(200, 300, down(m), bolt(m, 0.1)), 20),
     "an outage of a service": after_a_fault(300, lambda m: m.during(200, 300, down(m), calls(m)), MOST),
     "a bolt turns 100 times slower": after_a_fault(20, lambda m: m.changing_worker(0.001, 20, 0.1), 20),
+    "a bolt turns from 10 ms to a second": after_a_fault(100, lambda m: m.changing_worker(0.01, 100, 1), 4),
     "calls turn 100 times slower": after_a_fault(
         5, lambda m: m.during(0, 5, m.calls(m.about(0.1)), m.calls(m.about(10))), MOST
     ),
@@ -120,9 +122,11 @@ def test_it_reaches_four_fifths_of_the_best_fixed_limit_and_few_messages_time_ou
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", CASES)
-def test_no_other_fixed_limit_is_clearly_better(name):
+def test_no_other_fixed_limit_with_few_timeouts_is_clearly_better(name):
     case = CASES[name]
-    acks = {size: case.steady(case.run(0, size, size).acks) for size in (4, 20, 150, MOST)}
+    runs = {size: case.run(0, size, size) for size in (4, 20, 150, MOST)}
+    acks = {size: case.steady(run.acks) for size, run in runs.items()}
+    acks = {size: count for size, count in acks.items() if case.steady(runs[size].timeouts) < 0.05 * count}
     assert acks[case.best] >= 0.95 * max(acks.values())
 
 
