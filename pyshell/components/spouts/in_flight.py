@@ -144,8 +144,10 @@ class InFlightLimit:
         timeout = self._timeout
         # The mean shows the wait behind other spouts' messages, but after a cut it tells of the old limit.
         latency = max(ended.duration(), 0 if self._in_transition else ended.mean_latency())
-        timed_out = ended.all_timeouts > ended.all_acks * _TOLERATED_TIMEOUTS
         silent = ended.all_timeouts > ended.all_acks
+        # Storm fails overdue messages in one go per timeout, so a short round can get more than its share.
+        share = min(1, (now - ended.start) / timeout)
+        timed_out = silent or ended.all_timeouts * share > ended.all_acks * _TOLERATED_TIMEOUTS
         overshot = latency > timeout / 3 if timed_out else latency > max(self._too_slow(), timeout)
         if overshot and self._rounds_since_growth < 2 and (timed_out or self._own_latency < timeout):
             self._distrust_until = now + _DISTRUST * timeout

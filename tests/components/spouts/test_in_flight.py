@@ -88,7 +88,7 @@ CASES = {
         lambda m: bolt(m, 0.1), 20, spouts=8, apart=20, steady_from=10 * TIMEOUT, seconds=100 * TIMEOUT
     ),
     "a hang before a count window": after_a_fault(
-        300, lambda m: m.hang(200, 300, bolt(m, 0.02, m.count_window(500))), MOST, wanted=500
+        300, lambda m: m.hang(200, 300, bolt(m, 0.02, m.count_window(500))), 500, wanted=500
     ),
     "a hang before a time window": after_a_fault(
         300, lambda m: m.hang(200, 300, m.batch(10)), MOST, wanted=MOST
@@ -124,7 +124,7 @@ def test_it_reaches_four_fifths_of_the_best_fixed_limit_and_few_messages_time_ou
 @pytest.mark.parametrize("name", CASES)
 def test_no_other_fixed_limit_with_few_timeouts_is_clearly_better(name):
     case = CASES[name]
-    runs = {size: case.run(0, size, size) for size in (4, 20, 150, MOST)}
+    runs = {size: case.run(0, size, size) for size in {4, 20, 150, MOST, case.best}}
     acks = {size: case.steady(run.acks) for size, run in runs.items()}
     acks = {size: count for size, count in acks.items() if case.steady(runs[size].timeouts) < 0.05 * count}
     assert acks[case.best] >= 0.95 * max(acks.values())
