@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from pyshell.components import metrics
@@ -23,6 +24,8 @@ OURS = {"enable.auto.commit": True, "enable.auto.offset.store": False, "enable.p
 PAUSE_AFTER_SECONDS = 1.0
 LAG_SECONDS = 2.0
 
+# On a name that is not UTF-8 the client returns with an exception set. A plain call can miss that.
+_headers_of = methodcaller("headers")
 _logger = logging.getLogger("pyshell.kafka")
 # The client logs each failed connection, many a second. They also reach `_on_error`, which is throttled.
 _logger.addFilter(lambda record: not record.getMessage().startswith("FAIL "))
@@ -112,7 +115,7 @@ class KafkaReader(BrokerReader):
             raise UsageError(
                 f"{type(spout).__name__} decides what to commit: take {clashes[0]} out of its config."
             )
-        self.config = {
+        config = {
             **DEFAULTS,
             "error_cb": self._on_error,
             "logger": _logger,
@@ -121,6 +124,7 @@ class KafkaReader(BrokerReader):
             "bootstrap.servers": spout.servers,
             "group.id": spout.group,
         }
+        self.config = self.session.handshake.secrets.fill(config)
         try:
             self._consumer = self._kafka.Consumer(self.config)
         except self._kafka.KafkaException as error:
@@ -174,7 +178,7 @@ class KafkaReader(BrokerReader):
                 partition.open[number := next(numbers)] = offset
                 partition.read_up_to, partition.at_end = offset + 1, False
                 try:
-                    headers = event.headers() or ()
+                    headers = _headers_of(event) or ()
                 except (UnicodeError, SystemError):
                     headers = self._no_headers(topic, index, offset)
                 millis = event.timestamp()[1]

@@ -91,10 +91,11 @@ class RabbitReader(BrokerReader):
         # It logs every step of a connection, and several tracebacks for a failure that we report once.
         logger = logging.getLogger("pika")
         logger.setLevel(logger.level or logging.CRITICAL)
+        url = self.session.handshake.secrets.fill(spout.url)
         try:
-            if not spout.url.startswith(("amqp://", "amqps://")):
+            if not url.startswith(("amqp://", "amqps://")):
                 raise ValueError
-            self._parameters = self._pika.URLParameters(spout.url)
+            self._parameters = self._pika.URLParameters(url)
         except (ValueError, TypeError):
             # Without the URL or pika's words about it, since it holds a password.
             raise UsageError(

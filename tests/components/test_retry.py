@@ -325,6 +325,27 @@ def test_a_row_that_cannot_be_emitted_is_given_up_like_any_other():
     assert [message.values for message in heard] == [[range(3)]] and spout.component.finished
 
 
+def test_a_finally_runs_in_a_source_that_only_close_wakes(monkeypatch):
+    monkeypatch.setattr("pyshell.components.spouts.source.UNWIND_SECONDS", 0.6)
+    closed, unwound = threading.Event(), threading.Event()
+
+    class Waiting(SourceSpout):
+        outputs = ["x"]
+
+        def source(self):
+            try:
+                while closed.wait():
+                    yield [0]
+            finally:
+                unwound.set()
+
+        def close(self):
+            closed.set()
+
+    SpoutHarness(Waiting()).close()
+    assert unwound.wait(20)
+
+
 @pytest.mark.parametrize("by_emit", [False, True])
 def test_a_finally_in_the_source_runs_before_close(by_emit):
     events = []

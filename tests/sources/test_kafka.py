@@ -180,6 +180,15 @@ def test_having_no_offset_ends_a_spout_that_may_not_reset_it(kafka):
         first(spout, 1)
 
 
+def test_the_client_config_may_name_a_secret(kafka):
+    spout = KafkaSpout(kafka.servers, kafka.topic(), "group", {"auto.offset.reset": "{secret:RESET}"})
+    with (
+        SpoutHarness(spout, secrets={"RESET": "error"}) as spout,
+        pytest.raises(UsageError, match="no offset"),
+    ):
+        first(spout, 1)
+
+
 def test_the_lag_is_a_metric_that_also_rises_while_the_spout_is_paused(kafka, monkeypatch):
     monkeypatch.setattr("pyshell.sources.kafka.LAG_SECONDS", 0.05)
     topic = kafka.topic(partitions=2)

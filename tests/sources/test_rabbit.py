@@ -140,6 +140,12 @@ def test_a_dead_letter_has_the_body_the_routing_key_and_the_headers(rabbit):
         assert first(spout, 1)[0].values == [b"\xff", queue, {"trace": "7"}]
 
 
+def test_the_url_may_name_a_secret(rabbit):
+    spout = RabbitSpout("{secret:URL}", filled(rabbit, "a"))
+    with SpoutHarness(spout, secrets={"URL": rabbit.url}) as spout:
+        assert first(spout, 1)[0].values == ["a"]
+
+
 def test_a_stream_is_refused(rabbit):
     queue = rabbit.queue(kind="stream")
     rabbit.publish(queue, "a")

@@ -229,9 +229,11 @@ class RetryCache(SpoutPolicy):
             tokens = [token for token in tokens if not token._stands_for]
             self.release(given_up, acked=False)
         self.release(tokens, acked=True)
-        if _is_overridden(spout.ack) or _is_overridden(spout.on_ack):
-            for token in tokens:
+        by_id, by_message = _is_overridden(spout.ack), _is_overridden(spout.on_ack)
+        for token in tokens if by_id or by_message else ():
+            if by_id:
                 call(spout.ack, token.id)
+            if by_message:
                 call(spout.on_ack, token)
 
     def _count_back(self, messages: list[Message]) -> None:

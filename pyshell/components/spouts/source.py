@@ -60,6 +60,7 @@ class GeneratorReader(RetryCache):
         self._room.set()
         self.reader.join(UNWIND_SECONDS)
         super().stop()
+        self.reader.join(UNWIND_SECONDS / 3)  # `close` may be what ends its wait.
 
     def wait_for_room(self) -> None:
         if threading.get_ident() != self.reader.ident:
