@@ -43,6 +43,7 @@ def run(choose, make_bolt, events, disorder):
         event = waiting.pop(0)
         tup = bolt.feed(event[:3], component=event.side)
         while tup in bolt.failed:
+            assert len(bolt.failed) < 500, bolt.errors
             tup = bolt.replay(tup)
         done.append(tup)
         if choose.random() < 0.1:
