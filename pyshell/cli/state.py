@@ -40,7 +40,7 @@ def state() -> None:
 
 @state.command("list")
 @_url_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with the floor of each sequence.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with the number reached in each sequence.")
 def list_bolts(url: str, as_json: bool) -> None:
     """List the bolts with their sizes and event time."""
     with closing(connect(url)) as database:

@@ -22,7 +22,8 @@ def _extension(code: int, payload: bytes) -> Any:
         return payload
     parts = json_form(payload) if code not in (extensions.BIG_INT, extensions.UUID_) else unpackb(payload)
     if code in (extensions.RECORD, extensions.ENUM):
-        return parts[1]
+        # A dataclass may have further attributes in a third part.
+        return {**parts[1], **parts[2]} if len(parts) == 3 and isinstance(parts[2], dict) else parts[1]
     if code in (extensions.SET, extensions.FROZENSET):
         return sorted(parts, key=json.dumps)
     if code == extensions.PAIRS:

@@ -96,7 +96,7 @@ class Keyed(BoltPolicy):
         build_in(Counter, "state.commits", lambda: self._commits)
         build_in(Counter, "state.commit.micros", lambda: int(self._commit_seconds * 1e6))
         build_in(Counter, "state.repeats", lambda: engine.repeats)
-        build_in(Counter, "state.under_floor", lambda: sum(engine.under_floor.copy().values()))
+        build_in(Counter, "state.already_passed", lambda: sum(engine.under_floor.copy().values()))
         build_in(Gauge, "state.cached", lambda: len(engine.cache))
         build_in(Gauge, "state.outbox", lambda: self._outbox_size)
         self._started = True

@@ -7,13 +7,14 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime
 from typing import Any, TypeVar
 
 from pyshell.components.spouts.sequences import unix_seconds
 from pyshell.components.stamps import ACTIVE, FINISHED, PULSE_STREAM, STAMP_FIELD, STAMPS_KEY, TRANSIENT
-from pyshell.errors import UsageError
+from pyshell.errors import StoreError, UsageError
 from pyshell.protocol.packed_values import unpack
 from pyshell.protocol.tuples import Tuple, named_values
 from pyshell.state import StatefulBolt
@@ -187,8 +188,10 @@ class StatefulHarness(BoltHarness[StatefulT]):
 
     def _wait(self, seconds: float) -> None:
         """The bolt waits for its readers, or for its store."""
-        if not self._deliver():
-            time.sleep(seconds)
+        with suppress(StoreError):
+            if self._deliver():
+                return
+        time.sleep(seconds)
 
     def _deliver(self) -> bool:
         before = len(self._host.emits)
