@@ -60,8 +60,11 @@ def resources(folder: Path, output: Path, hosts: Path | None, options: BuildOpti
 
 @click.command()
 @click.argument("name", type=PATH)
-def new(name: Path) -> None:
-    """Write a small project that runs, in the folder NAME."""
-    written = write_project(name)
-    click.echo(plain(f"Wrote {', '.join(written)} in {name}. Run it with:"))
-    click.echo(plain(f"  pyshell run {shlex.quote(str(name / 'topology.py'))}"))
+@click.option("--kafka", is_flag=True, help="Read Kafka and keep totals in state, in place of a word count.")
+def new(name: Path, kafka: bool) -> None:
+    """Write a small project with tests, in the folder NAME."""
+    written = write_project(name, "kafka" if kafka else "words")
+    needs = "Create the topic 'orders', and run it with" if kafka else "Run it with"
+    options = " --state sqlite:///state.db -c kafka.servers=HOST:PORT" if kafka else ""
+    click.echo(plain(f"Wrote {', '.join(written)} in {name}. {needs}:"))
+    click.echo(plain(f"  pyshell run {shlex.quote(str(name / 'topology.py'))}{options}"))
