@@ -15,6 +15,7 @@ from pyshell.components import (
     Window,
     WindowedBolt,
 )
+from pyshell.components.metrics import Counter, Gauge, Timer
 from pyshell.components.stamps import Position
 from pyshell.drpc.client import DRPCClient
 from pyshell.errors import (
@@ -34,7 +35,7 @@ from pyshell.runtime.reporter import StormHandler
 from pyshell.state import StatefulBolt, read_state
 from pyshell.state.aggregating import AggregatingBolt
 from pyshell.state.join import JoinBolt
-from pyshell.topology import JavaComponent, JavaLong, ShellComponent, Topology
+from pyshell.topology import Input, JavaComponent, JavaLong, Node, ShellComponent, Topology, load_topology
 
 __version__ = "0.1.0"
 VERSION = tuple(map(int, __version__.split(".")[:3]))
@@ -50,13 +51,17 @@ __all__ = [
     "Bolt",
     "Component",
     "Context",
+    "Counter",
     "DRPCClient",
     "DRPCError",
     "FailTuple",
+    "Gauge",
+    "Input",
     "JavaComponent",
     "JavaLong",
     "JoinBolt",
     "Message",
+    "Node",
     "Position",
     "ProtocolError",
     "PyshellError",
@@ -70,11 +75,13 @@ __all__ = [
     "StormWentAwayError",
     "Stream",
     "TicklessBatchingBolt",
+    "Timer",
     "Topology",
     "Tuple",
     "UsageError",
     "Window",
     "WindowedBolt",
+    "load_topology",
     "read_state",
     "register",
 ]

@@ -2,23 +2,27 @@
 
 
 class PyshellError(Exception):
-    """The base of all our errors."""
+    """The base of pyshell's errors."""
 
 
 class UsageError(PyshellError):
-    """A mistake in the user's code, topology or command."""
+    """A mistake in your code, topology or command. The message says what to change."""
 
 
 class ProtocolError(PyshellError):
-    """Input from the host that is not multilang."""
+    """What came from Storm is not valid multilang."""
 
 
 class StormWentAwayError(PyshellError):
-    """The host has closed its end of a pipe."""
+    """Storm has closed its connection to this process, as it does when the worker stops."""
 
 
 class DRPCError(PyshellError):
     """A DRPC call gave no result.
+
+    Args:
+        message: What happened.
+        reason: Kept as the attribute.
 
     Attributes:
         reason: "failed" in the topology, "timeout", "denied" by the server, "lost" with the connection,

@@ -38,6 +38,25 @@ class _NotRunning:
 
 
 class Component(PystormMethods):
+    """The base of `Spout` and `Bolt`. Subclass one of those.
+
+    Each task of a component is a Python process of its own. `__init__` also runs on the machine that builds
+    the topology, so only store arguments there, and open files and connections in `initialize`.
+
+    Attributes:
+        outputs: The field names of the default stream, and a `Stream` for each other stream.
+        exit_on_exception: Whether a handler's exception ends the process. By default it is only reported.
+        storm_conf: The topology's settings. This and the attributes below are set before `initialize`.
+        context: The task's place in the topology.
+        topology_name: The name under which the topology runs.
+        component_name: The component's name in the topology.
+        task_id: The task's id, which is unique in the topology.
+        debug: Whether `topology.debug` is set.
+        pid: The id of this process.
+        logger: A `logging` logger that writes to the worker's log.
+        secrets: The values of `--secret`, by name. `secrets.fill(setting)` replaces each `{secret:NAME}`.
+    """
+
     outputs: Sequence[str | Stream] = ()
     exit_on_exception = False
 
@@ -59,33 +78,82 @@ class Component(PystormMethods):
 
     # Hooks return Any, so that type checkers let an AsyncBolt's be `async def`.
     def initialize(self, storm_conf: dict[str, Any], context: Context) -> Any:
-        """Runs once in the worker, before any input. Open files and connections here."""
+        """Runs once in each process, before any input. Open files and connections here.
+
+        Args:
+            storm_conf: Storm's settings and your own.
+            context: The task's place in the topology.
+        """
 
     def close(self) -> Any:
-        """Runs when Storm stops the component, within a grace period of a few seconds."""
+        """Runs when Storm stops the task. It has about 3 seconds, and its emits and acks may be lost."""
 
     def run(self) -> NoReturn:
-        """Serves this component on stdin and stdout, under any ShellSpout or ShellBolt."""
+        """Runs this component as a script, under any ShellSpout or ShellBolt. A `Topology` does not need it.
+
+        Example:
+            ```python
+            if __name__ == "__main__":
+                Split().run()
+            ```
+        """
         serve(lambda component_id: self)
 
     def log(self, message: object, level: str | None = None) -> None:
-        """Writes to the worker's log, at trace, debug, info (the default), warn or error."""
+        """Writes to the worker's log.
+
+        Args:
+            message: The text, or any object to pass to `str`.
+            level: "trace", "debug", "info" (the default), "warn" or "error".
+
+        Raises:
+            UsageError: The level is unknown.
+        """
         self._storm.session.reporter.log(str(message), level or "info")
 
     def declare_counter(self, name: str) -> Counter:
-        """A counter in Storm's metrics. The same name gives the same counter."""
+        """Returns a counter that appears in Storm's metrics.
+
+        Args:
+            name: Up to 200 printable characters. The same name gives the same counter.
+
+        Raises:
+            UsageError: The name is not valid or is another kind of metric's, or the task has 256 metrics.
+        """
         return self._storm.declare(Counter, name)
 
     def declare_gauge(self, name: str) -> Gauge:
-        """A gauge in Storm's metrics, which shows the value that was set last."""
+        """Returns a gauge that appears in Storm's metrics.
+
+        Args:
+            name: As for `declare_counter`.
+
+        Raises:
+            UsageError: As for `declare_counter`.
+        """
         return self._storm.declare(Gauge, name)
 
     def declare_timer(self, name: str) -> Timer:
-        """A timer in Storm's metrics, with rates and percentiles."""
+        """Returns a timer that appears in Storm's metrics, with rates and percentiles.
+
+        Args:
+            name: As for `declare_counter`.
+
+        Raises:
+            UsageError: As for `declare_counter`.
+        """
         return self._storm.declare(Timer, name)
 
     def report_metric(self, name: str, value: Any) -> None:
-        """Updates a shell metric that Java registered."""
+        """Updates a shell metric that Java code has registered. In a Python topology, use `declare_counter`.
+
+        Args:
+            name: The registered name. One that `pyshell.shell.metrics` lacks is dropped with a warning.
+            value: Any value that JSON can hold.
+
+        Raises:
+            UsageError: The name is empty, or JSON cannot hold the value.
+        """
         session = self._storm.session
         if not isinstance(name, str) or not name:
             raise UsageError(f"A metric needs a name, not {name!r}.")

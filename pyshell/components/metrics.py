@@ -38,7 +38,21 @@ class Metric:
 
 
 class Counter(Metric):
+    """A total, from `declare_counter`. It goes on from its last value after a restart.
+
+    Example:
+        ```python
+        self.misses = self.declare_counter("misses")
+        self.misses.inc()
+        ```
+    """
+
     def inc(self, amount: int = 1) -> None:
+        """Adds `amount` to the total.
+
+        Raises:
+            UsageError: It is not a whole number, or the total would not fit in 62 bits.
+        """
         if type(amount) is not int:
             if not isinstance(amount, Integral):
                 raise self._refuse(amount, "whole numbers")
@@ -53,7 +67,14 @@ class Counter(Metric):
 
 
 class Gauge(Metric):
+    """A current value, such as the length of a queue, from `declare_gauge`."""
+
     def set(self, value: float) -> None:
+        """Makes `value` the gauge's value.
+
+        Raises:
+            UsageError: It is not a finite number.
+        """
         if isinstance(value, Integral) and abs(int(value)) < 2**63:
             self._value = int(value)
         elif isinstance(value, Real) and math.isfinite(value):
@@ -67,6 +88,15 @@ class Gauge(Metric):
 
 
 class Timer(Metric):
+    """Durations, from `declare_timer`. The count is exact, and percentiles use up to 256 samples a second.
+
+    Example:
+        ```python
+        with self.declare_timer("lookup").time():
+            user = fetch(tup["id"])
+        ```
+    """
+
     def __init__(self, name: str, clock: Callable[[], float]) -> None:
         super().__init__(name, clock)
         self._lock = threading.Lock()
@@ -75,6 +105,11 @@ class Timer(Metric):
         self._seconds = 0.0
 
     def record(self, seconds: float) -> None:
+        """Adds one duration, in `seconds`.
+
+        Raises:
+            UsageError: It is negative, or not a number.
+        """
         if not (isinstance(seconds, float | Real) and 0 <= seconds < 1e9):
             raise self._refuse(seconds, "a duration in seconds")
         with self._lock:

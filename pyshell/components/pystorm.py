@@ -42,16 +42,32 @@ class PystormMethods:
         super().__init__()
 
     def raise_exception(self, exception: BaseException, tup: Tuple | None = None) -> None:
-        """Reports an exception to Storm's errors, and carries on."""
+        """For pystorm code: reports an exception to Storm's errors, and returns.
+
+        Args:
+            exception: The exception to report.
+            tup: The input that caused it, if any.
+        """
         self._storm.report(exception, tup)
 
     def send_message(self, message: dict[str, Any]) -> None:
-        """Sends a multilang frame that was written by hand, with the same checks as the other methods."""
+        """For pystorm code: sends a multilang command, with the same checks as `emit`, `ack` and the rest.
+
+        Args:
+            message: The command, such as `{"command": "log", "msg": "hello"}`.
+
+        Raises:
+            UsageError: This kind of component cannot send that command.
+        """
         if (tasks := send_raw(self, message)) is not None:
             self._storm.unread_task_ids.append(tasks)
 
     def read_task_ids(self) -> list[int]:
-        """Storm's reply to an emit that `send_message` sent."""
+        """For pystorm code: returns the tasks that got an emit which `send_message` sent.
+
+        Raises:
+            UsageError: No such emit is waiting.
+        """
         if not self._storm.unread_task_ids:
             raise UsageError("No emit is waiting for its task ids: use emit(..., need_task_ids=True).")
         tasks: list[int] = self._storm.unread_task_ids.popleft()
@@ -59,7 +75,7 @@ class PystormMethods:
 
     @staticmethod
     def is_heartbeat(tup: Tuple) -> bool:
-        """Whether an input is a heartbeat. pyshell answers those itself, so no handler gets one."""
+        """For pystorm code: whether `tup` is a heartbeat. pyshell answers those, so no handler gets one."""
         return tup.stream == HEARTBEAT_STREAM
 
 

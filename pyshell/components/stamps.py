@@ -43,12 +43,14 @@ class Position(NamedTuple):
 
     A stateful bolt then counts it once, even if the spout dies and reads it again.
 
-    Args:
+    Attributes:
         sequence: Names what is read, such as a file. Only one task of the spout may read it.
         number: The record's place in it, from 0. Numbers must rise, and may have gaps.
 
     Example:
-        `self.emit([line], tup_id=Position("orders.csv", line_number))`
+        ```python
+        self.emit([line], tup_id=Position("orders.csv", line_number))
+        ```
     """
 
     sequence: str

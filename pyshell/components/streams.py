@@ -9,7 +9,22 @@ from pyshell.errors import UsageError
 
 
 class Stream:
-    """A named output stream and its fields."""
+    """Declares a named stream in a component's `outputs`.
+
+    Args:
+        fields: The names of its fields.
+        name: The name that `emit(..., stream=)` and the groupings use.
+        direct: Whether each emit names its receiving task, with `direct_task=`.
+
+    Raises:
+        UsageError: The name starts with `__`, or the fields are not a list of distinct names.
+
+    Example:
+        ```python
+        class Parse(Bolt):
+            outputs = ["user", "amount", Stream(["line"], name="rejects")]
+        ```
+    """
 
     def __init__(
         self, fields: Iterable[str] | None = None, name: str = "default", direct: bool = False

@@ -10,14 +10,16 @@ from pyshell.protocol.wire import unexpected
 
 
 class Context(dict[str, Any]):
-    """The task's place in the topology: Storm's own dict, with typed access to the common parts."""
+    """A task's place in the topology. It is Storm's own dict, with properties for the common parts."""
 
     @property
     def task_id(self) -> int:
+        """This task's id, which is unique in the topology."""
         return int(self.get("taskid", 0))
 
     @property
     def component_id(self) -> str:
+        """The name of this task's component."""
         return str(self.get("componentid") or self.get("task->component", {}).get(str(self.task_id), ""))
 
     @property
@@ -26,11 +28,17 @@ class Context(dict[str, Any]):
         return self.tasks().index(self.task_id)
 
     def tasks(self, component: str | None = None) -> list[int]:
-        """The sorted task ids of a component; of this one by default."""
+        """Returns the sorted task ids of `component`, or by default of this task's own."""
         wanted = component or self.component_id
         return sorted(int(task) for task, name in self.get("task->component", {}).items() if name == wanted)
 
     def input_fields(self, component: str, stream: str = "default") -> tuple[str, ...] | None:
+        """Returns the fields of a stream that this bolt reads, or None if it does not read it.
+
+        Args:
+            component: The name of the component that emits it.
+            stream: The stream's name.
+        """
         fields = self.get("source->stream->fields", {}).get(component, {}).get(stream)
         return None if fields is None else tuple(fields)
 

@@ -25,17 +25,28 @@ else:
 
 
 class Tuple(_TupleParts):
-    """A bolt's input. Read a field as `tup["word"]`, `tup.values.word` or `tup.values[0]`."""
+    """A bolt's input. Read a field as `tup["word"]`, `tup.values.word` or `tup.values[0]`.
+
+    Attributes:
+        id: What identifies this input in `ack`, `fail` and `anchors`. A replay has another.
+        component: The name of the component that emitted it.
+        stream: The name of its stream.
+        task: The id of the task that emitted it.
+        values: The values, as a named tuple.
+    """
 
     __slots__ = ()
 
     @property
     def number(self) -> int | None:
-        """Below a stateful bolt: the same on every replay, and higher for a key's later emits. Else None."""
+        """Orders the emits of a stateful bolt, in the bolts after it. Elsewhere it is None.
+
+        It is the same on every replay, and higher for a key's later emits.
+        """
         return None
 
     def get(self, field: str, default: Any = None) -> Any:
-        """The value of a field, or `default` if the stream has no field of that name."""
+        """Returns the value of `field`, or `default` if the stream has no field of that name."""
         position = getattr(self.values, "_positions", {}).get(field)
         return default if position is None else self.values[position]
 

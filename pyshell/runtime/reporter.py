@@ -100,7 +100,11 @@ class Reporter:
 
 
 class StormHandler(logging.Handler):
-    """Sends `logging` records to the worker's log, each at its level."""
+    """Sends `logging` records to the worker's log. It is for pystorm code: the root logger has one.
+
+    Args:
+        reporter: The component's `self.serializer`.
+    """
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__()
@@ -108,6 +112,7 @@ class StormHandler(logging.Handler):
         self._reporter = reporter
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Sends `record` at its level."""
         if record.name == _ERRORS.name:
             return
         level = ("trace", "debug", "info", "warn", "error")[max(0, min(record.levelno // 10, 4))]

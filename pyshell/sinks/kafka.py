@@ -33,7 +33,7 @@ ACKS = ("acks", "request.required.acks")
 class KafkaMessage(NamedTuple):
     """What `KafkaBolt.encode` returns. Text is sent as UTF-8.
 
-    Args:
+    Attributes:
         value: Text or bytes, or None for a tombstone.
         key: Text or bytes. Messages with one key go to one partition.
         headers: Text or bytes by name, as a dict or as pairs.

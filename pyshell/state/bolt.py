@@ -90,7 +90,7 @@ class StatefulBolt(Bolt):
 
     @property
     def timestamp(self) -> float:
-        """The event time of the input or timer in work. Emits carry it on, and it may be assigned."""
+        """The event time of the current input or timer. Emits carry it on, and it may be assigned."""
         return float(self._storm.policy.turn.timestamp)
 
     @timestamp.setter
@@ -148,10 +148,10 @@ class StatefulBolt(Bolt):
         self._storm.policy.emit(values if tup is None else tup, stream)
 
     def ack(self, tup: Tuple | str) -> None:
-        """Does nothing: an input is acked when its changes have been committed."""
+        """Does nothing: `tup` is acked when its changes have been committed."""
 
     def fail(self, tup: Tuple | str) -> None:
-        """Fails the input in work, and undoes all that `process` does for it."""
+        """Fails the current input, `tup`, and undoes all that `process` does for it."""
         self._storm.policy.refuse(input_id(tup))
 
     def _inputs_needed(self) -> float:

@@ -42,7 +42,7 @@ class TimedBolt(StatefulBolt):
             "used. For state of your own, put a StatefulBolt after it."
         )
 
-    state = property(_no_state, _no_state, _no_state)
+    state = property(_no_state, _no_state, _no_state, "Not available: using it raises UsageError.")
 
     def _turn(self, part: float | None) -> Any:
         return self._storm.policy.turn if part is None else self._storm.policy.part(part)

@@ -24,7 +24,33 @@ HEARTBEAT: Frame = {"id": "0", "comp": None, "stream": HEARTBEAT_STREAM, "task":
 
 
 class BoltHarness(Harness[BoltT]):
-    """Starts a bolt. `inputs` is the `outputs` of the component before it, or several of those by name."""
+    """Runs one bolt inside a test, with no Storm.
+
+    Args:
+        bolt: The instance to test. Its `initialize` runs at once.
+        inputs: The `outputs` of the component before it, or a dict of several by component name.
+        name: The bolt's name.
+        config: Storm's settings and your own, over the class's `config`.
+        subscribers: The bolts that read its streams, with their numbers of tasks: for direct emits and task
+            ids. Default: `{"downstream": 1}`.
+        java_subscribers: The same for Java bolts, which limit every stream to plain values.
+        task: This task's index, and the number of tasks.
+        reraise: Whether the bolt's exceptions reach the test, or only `errors`.
+        stock_hosts: Whether to act as Storm's own ShellBolt: plain values, and no restarts, timeout resets or
+            declared metrics.
+        secrets: What the bolt finds in `self.secrets`.
+
+    Raises:
+        UsageError: `bolt` is not an instance of a Bolt, or an option is not valid.
+
+    Example:
+        ```python
+        split = BoltHarness(Split(), inputs=["line"])
+        line = split.feed(["to be"])
+        assert split.values() == [["to"], ["be"]]
+        assert split.acked == [line]
+        ```
+    """
 
     def __init__(
         self,
@@ -54,7 +80,16 @@ class BoltHarness(Harness[BoltT]):
         super().__init__(bolt, self._bolt_host, reraise)
 
     def feed(self, values: Sequence[Any], *, component: str | None = None, stream: str = "default") -> Tuple:
-        """Hands the bolt one input, and returns it. Name `component` if several send on this stream."""
+        """Hands the bolt one input, and returns it.
+
+        Args:
+            values: One for each field of the stream.
+            component: The sender's name, if several send on this stream.
+            stream: The stream's name.
+
+        Raises:
+            UsageError: The bolt has no such input, or the values do not fit it.
+        """
         context = self._host.handshake.context
         known = context["source->stream->fields"]
         matches = [source for source in known if stream in known[source] and component in (None, source)]
@@ -100,7 +135,14 @@ class BoltHarness(Harness[BoltT]):
         return [each.tup for each in list(self._bolt_host.open.values()) if each.tup.stream != TICK_STREAM]
 
     def wait_until_settled(self, timeout: float = 10.0) -> None:
-        """Waits in real time until every input is acked or failed."""
+        """Waits in real time until every input is acked or failed.
+
+        Args:
+            timeout: The most real seconds to wait.
+
+        Raises:
+            TimeoutError: Some input is still unsettled.
+        """
         try:
             self.wait_until(lambda: not self.unsettled, timeout)
         except TimeoutError as error:

@@ -15,7 +15,7 @@ from pyshell.topology.config import TICK
 
 
 class FunctionHarness(BoltHarness[BoltT]):
-    """Starts a bolt of a DRPC function, and calls it.
+    """Runs a bolt of a DRPC function inside a test, and calls it.
 
     Args:
         bolt: The bolt to test.
@@ -26,7 +26,9 @@ class FunctionHarness(BoltHarness[BoltT]):
         UsageError: `inputs` has no `return-info` field.
 
     Example:
+        ```python
         assert FunctionHarness(Shout()).call("hello") == "HELLO"
+        ```
     """
 
     def __init__(self, bolt: BoltT, inputs: Outputs = CALL_FIELDS, **options: Any) -> None:
@@ -37,7 +39,7 @@ class FunctionHarness(BoltHarness[BoltT]):
         super().__init__(bolt, inputs, **options)
 
     def call(self, *values: Any) -> str:
-        """Makes a call and returns its result: `result(send(*values))`."""
+        """Makes a call with these `values` and returns its result. It is `result(send(*values))`."""
         return self.result(self.send(*values))
 
     def send(self, *values: Any) -> Tuple:

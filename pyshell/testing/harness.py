@@ -101,6 +101,12 @@ def _grouping(stream: Stream) -> dict[str, str]:
 
 
 class Harness(Generic[ComponentT]):
+    """The base of all harnesses.
+
+    Attributes:
+        component: The instance under test.
+    """
+
     component: ComponentT
 
     def __init__(self, component: ComponentT, host: Host, reraise: bool) -> None:
@@ -127,7 +133,11 @@ class Harness(Generic[ComponentT]):
         return list(self._host.emits)
 
     def values(self, stream: str = "default") -> list[list[Any]]:
-        """The values of every emit so far on one stream."""
+        """Returns the values of every emit so far on `stream`.
+
+        Raises:
+            UsageError: The component has no such stream.
+        """
         if stream not in (streams := self._host.handshake.context["streams"]):
             raise UsageError(
                 f"There is no stream {stream!r}; the streams are: {', '.join(streams) or 'none'}."
@@ -157,6 +167,12 @@ class Harness(Generic[ComponentT]):
         """Moves the clock. Timers, ticks and message timeouts fire on the way, each at its own time.
 
         Called from inside a handler, in place of a sleep, it makes that handler slow.
+
+        Args:
+            seconds: How far.
+
+        Raises:
+            UsageError: `seconds` is negative or infinite.
         """
         if not 0 <= seconds < float("inf"):
             raise UsageError(f"The clock moves forward by a finite time, not by {seconds!r}.")
@@ -173,7 +189,15 @@ class Harness(Generic[ComponentT]):
             self._send(*host.due_inputs())
 
     def wait_until(self, condition: Callable[[], object], timeout: float = 10.0) -> None:
-        """Waits in real time for work on other threads. The component's clock stands still."""
+        """Waits in real time for work on other threads. The component's clock stands still.
+
+        Args:
+            condition: Called every 2 ms, until it returns something true. A spout is polled meanwhile.
+            timeout: The most real seconds to wait.
+
+        Raises:
+            TimeoutError: The condition stayed false.
+        """
         deadline = time.monotonic() + timeout
         while not condition():
             if time.monotonic() > deadline:
@@ -182,7 +206,17 @@ class Harness(Generic[ComponentT]):
             self._poll()
 
     def restart(self, fresh: ComponentT) -> None:
-        """Kills the component, with no `close()`, and starts `fresh` in its place, as our hosts do."""
+        """Simulates a crash: drops the component without `close()`, and starts a new instance.
+
+        A bolt's unsettled inputs fail, which is the worst that Storm may do. A spout never hears of its old
+        messages.
+
+        Args:
+            fresh: The new instance.
+
+        Raises:
+            UsageError: It is the old instance, or the harness has `stock_hosts=True`.
+        """
         if "restart" not in self._host.handshake.features:
             raise UsageError("A stock host restarts nothing: it halts the worker when Python dies.")
         if fresh is self.component:
@@ -195,7 +229,7 @@ class Harness(Generic[ComponentT]):
         self._start(fresh)
 
     def close(self) -> None:
-        """Stops the component as Storm does, and so runs its `close()`."""
+        """Stops the component as Storm does, and so runs its `close()`. So does leaving a `with` block."""
         if self._pipe.closed:
             return
         try:

@@ -18,12 +18,20 @@ LEVEL_NAMES = ("trace", "debug", "info", "warn", "error")
 
 
 class WorkerHalted(AssertionError):
-    """The component wrote a frame for which Storm halts the worker."""
+    """The component sent something for which Storm would halt the worker."""
 
 
 @dataclass(frozen=True)
 class Emit:
-    """One emit, as Storm received it. A bolt's has `anchors`; a spout's has `tup_id` if it is tracked."""
+    """One emit, as Storm received it.
+
+    Attributes:
+        values: The values, as the next component would get them.
+        stream: The stream's name.
+        anchors: For a bolt, the inputs that it is anchored to.
+        direct_task: On a direct stream, the receiving task.
+        tup_id: For a spout, the message's id if it is tracked. For a stateful bolt, the emit's number.
+    """
 
     values: list[Any]
     stream: str = "default"

@@ -16,7 +16,31 @@ SpoutT = TypeVar("SpoutT", bound=Spout)
 
 
 class SpoutHarness(Harness[SpoutT]):
-    """Starts a spout and activates it."""
+    """Runs one spout inside a test, with no Storm. The spout starts active.
+
+    Args:
+        spout: The instance to test. Its `initialize` runs at once.
+        name: The spout's name.
+        config: Storm's settings and your own, over the class's `config`.
+        subscribers: As for `BoltHarness`.
+        java_subscribers: As for `BoltHarness`.
+        task: This task's index, and the number of tasks.
+        reraise: Whether the spout's exceptions reach the test, or only `errors`.
+        stock_hosts: As for `BoltHarness`.
+        secrets: What the spout finds in `self.secrets`.
+
+    Raises:
+        UsageError: `spout` is not an instance of a Spout, or an option is not valid.
+
+    Example:
+        ```python
+        orders = SpoutHarness(Orders())
+        first, *others = orders.next()
+        orders.fail(first)
+        orders.advance(1)
+        assert orders.next() == [first]
+        ```
+    """
 
     def __init__(
         self,
@@ -39,7 +63,10 @@ class SpoutHarness(Harness[SpoutT]):
         super().__init__(spout, self._spout_host, reraise)
 
     def next(self) -> list[Emit]:
-        """Gives the spout a turn, unless it is deactivated or at max pending, and returns the emits."""
+        """Polls the spout once, and returns the new emits.
+
+        As on Storm, it is not polled while it is deactivated or at `topology.max.spout.pending`.
+        """
         before = len(self._host.emits)
         limit = self._host.handshake.number("topology.max.spout.pending", float("inf"))
         self._collect()
@@ -49,15 +76,30 @@ class SpoutHarness(Harness[SpoutT]):
         return self._host.emits[before:]
 
     def ack(self, *emits: Emit) -> None:
-        """Tells the spout that these messages were processed."""
+        """Tells the spout that these `emits` were processed.
+
+        Raises:
+            UsageError: One of them is not in `pending`.
+        """
         self._settle("ack", emits)
 
     def fail(self, *emits: Emit) -> None:
-        """Tells the spout that these messages failed."""
+        """Tells the spout that these `emits` failed.
+
+        Raises:
+            UsageError: One of them is not in `pending`.
+        """
         self._settle("fail", emits)
 
     def drain(self, limit: int = 10_000) -> list[Emit]:
-        """Acks all and gives turns until one emits nothing. Returns the new emits."""
+        """Polls the spout and acks everything, until a poll emits nothing. Returns the new emits.
+
+        Args:
+            limit: The most messages to expect.
+
+        Raises:
+            UsageError: The spout emits more than that.
+        """
         before = len(self._host.emits)
         self.ack(*self.pending)
         while self.next():
@@ -67,10 +109,12 @@ class SpoutHarness(Harness[SpoutT]):
         return self._host.emits[before:]
 
     def activate(self) -> None:
+        """Resumes the spout, as `pyshell activate` does."""
         self._active = True
         self._send(command("activate"))
 
     def deactivate(self) -> None:
+        """Pauses the spout, as `pyshell deactivate` does."""
         self._active = False
         self._send(command("deactivate"))
 

@@ -11,7 +11,7 @@ JavaArgument = bool | int | float | str | bytes
 
 
 class JavaLong(int):
-    """A constructor argument that Java takes as a Long. A plain int is an Integer where it fits one."""
+    """An int that a Java constructor gets as a Long. A plain int is an Integer if it fits in 32 bits."""
 
 
 class JavaObject:
@@ -39,7 +39,21 @@ class JavaObject:
 
 
 class JavaComponent(JavaObject):
-    """A Java spout or bolt, by its class name and constructor arguments."""
+    """A Java spout or bolt. Put its classes in the jar with `--include-jar`.
+
+    Args:
+        class_name: The full name of an `ISpout` or `IBolt`.
+        *args: Its constructor's arguments: str, int, `JavaLong`, float, bool or bytes.
+        outputs: Its streams, as in a Python component's `outputs`.
+
+    Raises:
+        UsageError: The name is not a Java class name, or Storm cannot pass an argument.
+
+    Example:
+        ```python
+        feed = topology.spout("feed", JavaComponent("com.acme.Feed", "eu-1", outputs=["json"]))
+        ```
+    """
 
     def __init__(self, class_name: str, *args: JavaArgument, outputs: Sequence[str | Stream] = ()) -> None:
         super().__init__(class_name, *args)
@@ -47,7 +61,16 @@ class JavaComponent(JavaObject):
 
 
 class ShellComponent:
-    """A multilang program in any language, which Storm's own host starts as `command script`."""
+    """A multilang program in any language, which Storm starts as `command script` among the project's files.
+
+    Args:
+        command: The interpreter, such as "node". There is no shell.
+        script: Its one argument.
+        outputs: Its streams, as in a Python component's `outputs`.
+
+    Raises:
+        UsageError: `command` or `script` is empty or is not text.
+    """
 
     def __init__(self, command: str, script: str, *, outputs: Sequence[str | Stream] = ()) -> None:
         if not all(isinstance(word, str) and word for word in (command, script)):

@@ -28,7 +28,7 @@ AnyComponent = Component | JavaComponent | ShellComponent
 
 
 class Input:
-    """A subscription to one stream of `source`."""
+    """A stream and its grouping, for a bolt's `inputs`. The methods of `Node` make these."""
 
     def __init__(
         self,
@@ -44,12 +44,24 @@ class Input:
         self.fields = fields
         self.custom = custom
 
-    def moved_to(self, source: Node) -> Input:
+    def _moved_to(self, source: Node) -> Input:
         return Input(source, self.stream, self.grouping, self.fields, self.custom)
 
 
 class Node:
-    """A declared spout or bolt. Its methods make the inputs of the bolts that read from it."""
+    """A spout or bolt in a topology, as `Topology.spout` and `Topology.bolt` return it.
+
+    Each grouping method makes an input for a bolt that reads from this one.
+
+    Attributes:
+        name: Its name in the topology.
+        kind: "spout" or "bolt".
+        component: The instance that was declared.
+        parallelism: Its number of executors.
+        config: Its own settings.
+        inputs: What it reads.
+        streams: What it emits, by the stream's name.
+    """
 
     def __init__(
         self,
@@ -83,7 +95,9 @@ class Node:
             UsageError: This is a spout, it reads the stream already, or the stream or a field is unknown.
 
         Example:
+            ```python
             fetch.subscribe(parse.fields("host", stream="links"))
+            ```
         """
         if self.kind == "spout":
             raise UsageError(f"{self} cannot have inputs: subscribe a bolt.")
@@ -91,39 +105,72 @@ class Node:
         self._topology._connect_replies()
 
     def shuffle(self, *, stream: str = "default") -> Input:
-        """Spreads the tuples over the tasks."""
+        """Sends each tuple of `stream` to any one of the reader's tasks."""
         return Input(self, stream, "shuffle")
 
     def fields(self, *fields: str, stream: str = "default") -> Input:
-        """Sends tuples that agree in these fields to the same task."""
+        """Sends tuples that have the same values in some fields to the same task.
+
+        Args:
+            *fields: The names of those fields.
+            stream: The stream to read.
+        """
         return Input(self, stream, "fields", fields)
 
     def all(self, *, stream: str = "default") -> Input:
-        """Sends every tuple to every task."""
+        """Sends every tuple of `stream` to every task."""
         return Input(self, stream, "all")
 
     def global_(self, *, stream: str = "default") -> Input:
-        """Sends every tuple to the task with the lowest id."""
+        """Sends every tuple of `stream` to the task with the lowest id."""
         return Input(self, stream, "global")
 
     def direct(self, *, stream: str = "default") -> Input:
-        """Lets the emitter name the task."""
+        """Sends each tuple of `stream` to the task that its emit names. The stream needs `direct=True`."""
         return Input(self, stream, "direct")
 
     def local_or_shuffle(self, *, stream: str = "default") -> Input:
-        """Shuffles among the tasks in the emitter's worker, if it has any."""
+        """Sends each tuple of `stream` to a task in the same worker if there is one, and otherwise to any."""
         return Input(self, stream, "local_or_shuffle")
 
     def none(self, *, stream: str = "default") -> Input:
-        """Leaves the choice to Storm."""
+        """Lets Storm choose the task for each tuple of `stream`."""
         return Input(self, stream, "none")
 
     def custom(self, class_name: str, *args: JavaArgument, stream: str = "default") -> Input:
-        """Asks a Java CustomStreamGrouping."""
+        """Lets a Java class choose the tasks.
+
+        Args:
+            class_name: The full name of a `CustomStreamGrouping`.
+            *args: Its constructor's arguments, as for a `JavaComponent`.
+            stream: The stream to read.
+        """
         return Input(self, stream, "custom", custom=JavaObject(class_name, *args))
 
 
 class Topology:
+    """A graph of spouts and bolts. Build one at the top level of a file, and give that file to `pyshell run`.
+
+    Args:
+        name: Its name on a cluster.
+        config: Storm's settings and your own, with values that JSON can hold.
+        state: The URL of the store for its stateful bolts. `--state` overrides it.
+
+    Attributes:
+        nodes: The spouts and bolts that have been declared, by name.
+
+    Raises:
+        UsageError: The name has a slash, a backslash, a dot or a colon, or a setting or the URL is not valid.
+
+    Example:
+        ```python
+        topology = Topology("wordcount", config={"topology.workers": 2})
+        lines = topology.spout("lines", Lines())
+        words = topology.bolt("split", Split(), inputs=lines.shuffle(), parallelism=2)
+        topology.bolt("count", Count(), inputs=words.fields("word"))
+        ```
+    """
+
     def __init__(
         self, name: str, config: Mapping[str, Any] | None = None, *, state: str | None = None
     ) -> None:
@@ -143,6 +190,17 @@ class Topology:
         parallelism: int | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> Node:
+        """Adds a spout, and returns the node that bolts read from.
+
+        Args:
+            name: Its name, which is unique in the topology.
+            component: An instance, not a class.
+            parallelism: How many executors run it. Default: the class's `par`, or 1.
+            config: Settings for this spout alone. Default: the class's `config`.
+
+        Raises:
+            UsageError: The name is taken, the component is not a spout, or Storm would ignore a setting here.
+        """
         config = class_config(component) if config is None else config
         checked = checked_component_config(config, f"spout {name!r}")
         if TICK in checked:
@@ -159,6 +217,20 @@ class Topology:
         tick: float | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> Node:
+        """Adds a bolt, and returns the node that later bolts read from.
+
+        Args:
+            name: Its name, which is unique in the topology.
+            component: An instance, not a class.
+            inputs: One grouping, such as `lines.shuffle()`, or a list of them.
+            parallelism: How many executors run it. Default: the class's `par`, or 1.
+            tick: Whole seconds between calls of `process_tick`. By default there are none.
+            config: Settings for this bolt alone. Default: the class's `config`.
+
+        Raises:
+            UsageError: The name is taken, the component is not a bolt, a stream or field is unknown, the bolt
+                has no inputs and no tick, or Storm would ignore a setting here.
+        """
         owner = f"bolt {name!r}"
         config = class_config(component) if config is None else config
         checked = checked_component_config(config, owner)
@@ -188,7 +260,9 @@ class Topology:
             UsageError: The name is not text, or is taken.
 
         Example:
+            ```python
             topology.bolt("shout", Shout(), inputs=topology.function("shout").shuffle())
+            ```
         """
         if not isinstance(name, str) or not name.strip():
             raise UsageError(f"{name!r} cannot name a function: use text.")
@@ -197,7 +271,7 @@ class Topology:
         return self._functions[-1]
 
     def storm_config(self, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """What Storm is given: our defaults, under the topology's keys, under `overrides`."""
+        """Returns the settings that Storm gets: pyshell's defaults, then the topology's, then `overrides`."""
         config = checked_config({**self.config, **(overrides or {})}, f"topology {self.name!r}")
         # A reliable spout starts with few messages in flight, which would starve a batch or a window.
         needed = sum(

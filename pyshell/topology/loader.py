@@ -35,7 +35,23 @@ def project_root(file: Path, project: str | os.PathLike[str] | None) -> Path:
 def load_topology(
     path: str | os.PathLike[str], args: Sequence[str] = (), project: str | os.PathLike[str] | None = None
 ) -> Topology:
-    """The file's one Topology. As for a script, `sys.argv` and `sys.path` are set and stay so."""
+    """Runs a topology file as `pyshell run` does, and returns its topology.
+
+    It sets `sys.argv` and `sys.path` as for a script, and leaves them so.
+
+    Args:
+        path: The file.
+        args: What the file finds in `sys.argv[1:]`.
+        project: The project's top folder, as for `--project`.
+
+    Raises:
+        UsageError: The file is missing, or does not hold one valid topology.
+
+    Example:
+        ```python
+        count = load_topology("topology.py", ["--top", "3"]).nodes["count"].component
+        ```
+    """
     shown, file = os.fspath(path), Path(path).parent.resolve() / Path(path).name
     if file.is_dir():
         raise UsageError(f"{shown} is a folder: name the topology's file in it.")

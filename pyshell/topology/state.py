@@ -173,7 +173,7 @@ def _add_outbox(topology: Topology, bolt: Node) -> None:
     for node in nodes:
         if any(each.source is bolt for each in node.inputs):
             node.inputs = tuple(
-                each.moved_to(outbox) if each.source is bolt else each for each in node.inputs
+                each._moved_to(outbox) if each.source is bolt else each for each in node.inputs
             )
             _plan(node).setdefault("names", {})[name] = bolt.name
 

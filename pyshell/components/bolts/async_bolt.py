@@ -8,7 +8,24 @@ from pyshell.components.bolts.policy import BoltPolicy
 
 
 class AsyncBolt(Bolt):
-    """Runs `process` as an asyncio task for each input. Any hook may be `async def`; all share one loop."""
+    """Works on many inputs at once: runs `async def process` as an asyncio task for each.
+
+    An input is acked when its task returns. Any hook may be `async def`, and all share one event loop.
+
+    Attributes:
+        concurrency: The most tasks at once. Further input waits in Storm.
+        timeout: Seconds until a task is cancelled and its input is failed. By default `extend_timeouts_for`,
+            or else the message timeout.
+
+    Example:
+        ```python
+        class Lookup(AsyncBolt):
+            outputs = ["name"]
+
+            async def process(self, tup):
+                self.emit([await fetch_name(tup["id"])])
+        ```
+    """
 
     concurrency = 100
     timeout: float | None = None

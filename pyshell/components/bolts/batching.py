@@ -17,7 +17,23 @@ SECONDS_WITHOUT_TICKS = 1.0
 
 
 class BatchingBolt(Bolt):
-    """Gathers inputs by `group_key`. A batch is due when it is full, when it is old, or on a tick."""
+    """Gathers inputs into batches, and calls `process_batch` when one is full or old, or on a tick.
+
+    Attributes:
+        batch_size: A batch is processed when it has this many inputs.
+        secs_between_batches: A batch is processed this long after its first input. Default: 1 if the bolt
+            gets no ticks.
+        ticks_between_batches: All batches are processed on the tick after this many have gone by.
+
+    Example:
+        ```python
+        class Save(BatchingBolt):
+            batch_size = 500
+
+            def process_batch(self, key, tups):
+                self.database.insert_many([tup.values for tup in tups])
+        ```
+    """
 
     batch_size: int | None = None
     secs_between_batches: float | None = None
@@ -26,19 +42,24 @@ class BatchingBolt(Bolt):
     _storm: Any
 
     def group_key(self, tup: Tuple) -> Hashable:
-        """Inputs with equal keys share a batch. By default all do."""
+        """Returns the key of the batch that `tup` belongs in. By default all inputs share one batch."""
         return None
 
     def process_batch(self, key: Any, tups: list[Tuple]) -> None:
-        """Handles one batch. Returning acks its inputs, and an exception fails them."""
+        """Handles one batch. Returning acks its inputs, and an exception fails them.
+
+        Args:
+            key: What `group_key` returned for them.
+            tups: The inputs, oldest first. Emits are anchored to all of them, unless you pass `anchors`.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define process_batch(self, key, tups).")
 
     def process(self, tup: Tuple) -> None:
-        """Adds the input to its batch."""
+        """Adds `tup` to its batch."""
         self._storm.policy.hold(tup)
 
     def process_tick(self, tup: Tuple) -> None:
-        """Processes the batches once `ticks_between_batches` ticks have gone by since the last time."""
+        """Counts the tick `tup`, and processes the batches once `ticks_between_batches` have gone by."""
         policy = self._storm.policy
         policy.ticks_waited += 1
         if policy.ticks_waited > self.ticks_between_batches and policy.batches:
@@ -57,7 +78,11 @@ class BatchingBolt(Bolt):
 
 
 class TicklessBatchingBolt(BatchingBolt):
-    """A BatchingBolt that ignores ticks."""
+    """A `BatchingBolt` that ignores ticks.
+
+    Attributes:
+        secs_between_batches: A batch is processed this long after its first input.
+    """
 
     secs_between_batches: float | None = 2.0
     ticks_between_batches = math.inf

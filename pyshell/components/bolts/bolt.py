@@ -16,7 +16,24 @@ from pyshell.runtime.session import Session
 
 
 class Bolt(Component):
-    """With the three `auto_` settings on, Storm's basic bolt; with them off, its rich bolt."""
+    """Processes tuples, and may emit new ones. Subclass it and write `process`.
+
+    Attributes:
+        auto_anchor: Whether emits are anchored to the input that is being processed.
+        auto_ack: Whether an input is acked when `process` returns. Turn it off to ack it later yourself.
+        auto_fail: Whether an input is failed when `process` raises.
+        extend_timeouts_for: For how many seconds after its arrival an input is kept from timing out.
+
+    Example:
+        ```python
+        class Split(Bolt):
+            outputs = ["word"]
+
+            def process(self, tup):
+                for word in tup["line"].split():
+                    self.emit([word])
+        ```
+    """
 
     auto_anchor = True
     auto_ack = True
@@ -27,11 +44,19 @@ class Bolt(Component):
     _storm: BoltLoop
 
     def process(self, tup: Tuple) -> Any:
-        """Handles one input. Returning acks it, and an exception fails it."""
+        """Handles one input. Returning acks it. An exception fails it, and is reported.
+
+        Args:
+            tup: The input.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define process(self, tup).")
 
     def process_tick(self, tup: Tuple) -> Any:
-        """Handles a tick. Ticks are always acked for you."""
+        """Handles a tick, which `Topology.bolt(..., tick=)` asks for. Ticks are always acked for you.
+
+        Args:
+            tup: The tick.
+        """
 
     def emit(
         self,
@@ -74,20 +99,32 @@ class Bolt(Component):
         Bolt.emit(self, values, stream=REPLIES, anchors=[tup])
 
     def ack(self, tup: Tuple | str) -> None:
-        """Acks an input, unless it is settled already."""
+        """Tells Storm that an input is done. Only its first ack or fail counts. Safe from any thread.
+
+        Args:
+            tup: The input, or its id.
+        """
         self._storm.ack(input_id(tup))
 
     def fail(self, tup: Tuple | str) -> None:
-        """Fails an input, unless it is settled already."""
+        """Fails an input, so that its spout can replay the message. Only its first ack or fail counts.
+
+        Args:
+            tup: The input, or its id.
+        """
         self._storm.fail(input_id(tup))
 
     def reset_timeout(self, tup: Tuple | str) -> None:
-        """Restarts the message timeout of an unsettled input's tree, and the stall limit."""
+        """Restarts an input's message timeout, and the stall limit. Call it now and then during long work.
+
+        Args:
+            tup: An input that is not yet acked or failed, or its id.
+        """
         self._storm.reset_timeout(input_id(tup))
 
     @staticmethod
     def is_tick(tup: Tuple) -> bool:
-        """Whether an input is one of Storm's ticks."""
+        """Whether `tup` is one of Storm's ticks."""
         return tup.stream == TICK_STREAM
 
     def _inputs_needed(self) -> float:

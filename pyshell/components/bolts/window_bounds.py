@@ -14,7 +14,13 @@ MICROS = 1_000_000
 
 
 class Window:
-    """The inputs from `start` up to but not including `end`: seconds, or positions for a window by count."""
+    """What `WindowedBolt.process_window` gets. Loop over it for its tuples.
+
+    Attributes:
+        tuples: The inputs in the window.
+        start: Where it starts: Unix seconds, or for a window by count a position in the task's input.
+        end: The first time or position that is not in it.
+    """
 
     def __init__(self, tuples: list[Tuple], start: float, end: float) -> None:
         self.tuples = tuples

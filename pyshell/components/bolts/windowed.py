@@ -25,7 +25,30 @@ SHORTEST_SLIDE = 0.001
 
 
 class WindowedBolt(Bolt):
-    """Set `window_count` or `window_seconds`. The windows tumble, unless `slide` is less than that."""
+    """Holds inputs in memory, and calls `process_window` for each window of them.
+
+    Set `window_count` or `window_seconds`. A replay may count twice, and a window must fit in the message
+    timeout. For exact or long windows, use an `AggregatingBolt`.
+
+    Attributes:
+        window_count: The size of a window, in tuples.
+        window_seconds: The size of a window, in seconds.
+        slide: The step between windows, in the same unit. By default the size, so that they do not overlap.
+        time_field: The field with the event time. Without it, a tuple's time is when it arrives.
+        lag: With `time_field`, by how many seconds tuples may be out of order.
+        late_stream: With `time_field`, a stream for late tuples. Without it they are reported and dropped.
+        max_wait: By count or by event time, the most seconds that a tuple waits for its windows to fill.
+
+    Example:
+        ```python
+        class Average(WindowedBolt):
+            outputs = ["average"]
+            window_seconds = 10
+
+            def process_window(self, window):
+                self.emit([sum(tup["degrees"] for tup in window) / len(window)])
+        ```
+    """
 
     window_count: int | None = None
     window_seconds: float | None = None
@@ -38,11 +61,15 @@ class WindowedBolt(Bolt):
     _storm: Any
 
     def process_window(self, window: Window, /) -> None:
-        """Handles one window, which is never empty. An exception fails its inputs."""
+        """Handles one window. An exception fails its inputs.
+
+        Args:
+            window: Never empty. Emits are anchored to all of its tuples.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define process_window(self, window).")
 
     def process(self, tup: Tuple) -> None:
-        """Adds the input to its windows."""
+        """Adds `tup` to its windows."""
         self._storm.policy.hold(tup)
 
     def _inputs_needed(self) -> float:

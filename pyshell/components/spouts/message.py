@@ -10,7 +10,7 @@ from pyshell.protocol.wire import Encoded
 
 
 class Message:
-    """What a reliable spout emitted.
+    """One emit of a reliable spout, as `on_ack`, `on_fail` and `on_give_up` get it.
 
     Attributes:
         id: The `tup_id` of the emit, or else a serial number.
@@ -61,6 +61,7 @@ class Message:
 
     @property
     def stream(self) -> str:
+        """The name of the stream that it was emitted on."""
         return self._route.stream
 
     @property

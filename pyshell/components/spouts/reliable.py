@@ -15,18 +15,31 @@ from pyshell.components.spouts.spout import Spout
 
 
 class ReliableSpout(Spout):
-    """Caches every emit until it is acked, and replays it when it fails.
+    """A spout that keeps each message until it is acked, and replays it when it fails.
+
+    The messages are kept in memory, so they are lost with the process unless the source can be read again.
 
     Attributes:
-        max_fails: Replays before a message is given up. None never gives up.
+        max_fails: How many replays a message gets before it is given up. None never gives up.
         backoff: The wait before each replay. A number is the first wait in seconds.
-        max_pending: How many messages may be cached.
-        max_pending_bytes: How many bytes of encoded values may be cached. Half of them may be in flight.
+        max_pending: How many messages may be kept. At the limit, the spout reads no more.
+        max_pending_bytes: The same limit in bytes of encoded values. Half of them may be in flight.
         dead_letter_stream: The stream for messages that are given up.
-        time_field: For the stateful bolts below, the field with the event time: seconds or an aware datetime.
+        time_field: For stateful bolts, the field with the event time: Unix seconds or an aware datetime.
         lag: By how many seconds one sequence's event times may be out of order.
         idle_after: After how many seconds with nothing to read a sequence stops holding event time back.
         idle_follows_clock: Whether an idle sequence's event time moves on with the clock.
+
+    Example:
+        ```python
+        class Jobs(ReliableSpout):
+            outputs = ["job"]
+            max_fails = 5
+
+            def next_tuple(self):
+                if job := self.queue.poll():
+                    self.emit([job])
+        ```
     """
 
     max_fails: int | None = None
@@ -42,22 +55,22 @@ class ReliableSpout(Spout):
     _storm: Any
 
     def on_ack(self, message: Message, /) -> None:
-        """The message's whole tree was processed."""
+        """Runs when `message` has been processed in full."""
 
     def on_fail(self, message: Message, /) -> None:
-        """An attempt failed or timed out. The replay needs nothing from you."""
+        """Runs when an attempt at `message` has failed or timed out. It is replayed whatever you do here."""
 
     def on_give_up(self, message: Message, /) -> None:
-        """The message failed after `max_fails` replays, or its data is bad: `message.reason` says which."""
+        """Runs when `message` has used up `max_fails`, or its data is bad. Its `reason` says which."""
 
     @property
     def unacked_tuples(self) -> Mapping[Any, Entry]:
-        """A view of the cache: (values, stream, direct task, False) by message id."""
+        """For pystorm code: (values, stream, direct task, False) by id, for each message that is kept."""
         return Unacked(self._storm.policy)
 
     @property
     def failed_tuples(self) -> Counter[Any]:
-        """How often each cached message has been replayed, by id."""
+        """For pystorm code: how often each message that is kept has been replayed, by id."""
         messages = [*self._storm.policy.failing, *self._storm.policy.messages()]
         return Counter({message.id: message.attempts - 1 for message in messages if message.attempts > 1})
 

@@ -11,9 +11,22 @@ _random = random.Random()
 
 
 class Backoff:
-    """The wait before a replay: `first` seconds, times `factor` each time, up to `cap`.
+    """How long a reliable spout waits before each replay of a message.
 
-    Each wait is cut by a random part of up to `jitter`, so that messages that failed together spread out.
+    Args:
+        first: The first wait, in seconds.
+        factor: Each wait is this many times the last.
+        cap: The longest wait, in seconds.
+        jitter: Each wait is cut by a random share of up to this, so that replays spread out.
+
+    Raises:
+        UsageError: A wait is negative, `factor` is below 1, or `jitter` is not from 0 to 1.
+
+    Example:
+        ```python
+        class Orders(SourceSpout):
+            backoff = Backoff(first=0.5, cap=10)
+        ```
     """
 
     def __init__(
@@ -27,6 +40,7 @@ class Backoff:
         self.jitter = jitter
 
     def delay(self, fails: int) -> float:
+        """Returns the seconds to wait after a message has failed `fails` times."""
         try:
             full = min(self.cap, self.first * self.factor ** (fails - 1))
         except OverflowError:

@@ -17,6 +17,22 @@ UNWIND_SECONDS = 1.5
 
 
 class SourceSpout(ReliableSpout):
+    """A reliable spout that reads from a generator. Subclass it and write `source`.
+
+    Each task runs the whole generator. With several tasks, divide the work by `self.context.task_index`.
+
+    Example:
+        ```python
+        class Lines(SourceSpout):
+            outputs = ["line"]
+
+            def source(self):
+                with open("book.txt") as file:
+                    for line in file:
+                        yield [line]
+        ```
+    """
+
     def source(self) -> Iterable[Sequence[Any]]:
         """Yields each message's values. Runs on a thread of its own, so it may block.
 
@@ -26,11 +42,11 @@ class SourceSpout(ReliableSpout):
         raise NotImplementedError(f"{type(self).__name__} must define source(self).")
 
     def next_tuple(self) -> None:
-        """The source's thread does the emitting."""
+        """Does nothing, since `source` emits."""
 
     @property
     def finished(self) -> bool:
-        """Whether the source has ended and every message is settled."""
+        """Whether `source` has ended, and every message is acked or given up."""
         return bool(self._storm.policy.finished)
 
     def _make_policy(self, loop: SpoutLoop) -> GeneratorReader:

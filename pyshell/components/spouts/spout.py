@@ -11,23 +11,45 @@ from pyshell.runtime.session import Session
 
 
 class Spout(Component):
+    """Brings messages into a topology. Subclass it and write `next_tuple`.
+
+    It replays nothing by itself. For that, use a `ReliableSpout` or a `SourceSpout`.
+
+    Example:
+        ```python
+        class Dice(Spout):
+            outputs = ["number"]
+
+            def next_tuple(self):
+                self.emit([random.randint(1, 6)])
+        ```
+    """
+
     _storm: SpoutLoop
 
     def next_tuple(self) -> None:
-        """Emits what is ready, and returns: acks and fails wait while this runs."""
+        """Emits what is ready, if anything. It is called again and again. Do not block: acks wait for it."""
         raise NotImplementedError(f"{type(self).__name__} must define next_tuple(self).")
 
     def ack(self, tup_id: Any) -> None:
-        """The message's whole tree was processed."""
+        """Runs when a message has been processed in full.
+
+        Args:
+            tup_id: The id that `emit` was given.
+        """
 
     def fail(self, tup_id: Any) -> None:
-        """A tuple in the message's tree failed or timed out."""
+        """Runs when a message has failed or timed out.
+
+        Args:
+            tup_id: The id that `emit` was given.
+        """
 
     def activate(self) -> None:
-        """The topology was activated."""
+        """Runs when the topology starts or is resumed."""
 
     def deactivate(self) -> None:
-        """The topology was deactivated: `next_tuple` rests, but acks and fails still come."""
+        """Runs when the topology is paused. `next_tuple` is not called, but acks and fails still come."""
 
     def emit(
         self,
