@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sized
+from functools import cache
 from typing import Any
 
 from pyshell.components.hooks import check_result
 from pyshell.components.settings import SECONDS_FROM_0, check_settings
 from pyshell.errors import UsageError
-from pyshell.protocol.packed_values import pack, unpack
 from pyshell.protocol.tuples import Tuple, named_values
 from pyshell.state.timed import TimedBolt
 
@@ -74,7 +74,7 @@ class JoinBolt(TimedBolt):
         left, right = self._joined_inputs
         is_left = (tup.component, tup.stream) == left
         other_side = right if is_left else left
-        values = pack(dict(zip(tup.values._positions, tup.values, strict=True)))
+        values = _codec().pack(dict(zip(tup.values._positions, tup.values, strict=True)))
         stored, matched = self._stored_entries(), False
         for each in stored:
             is_close = each[TIME] <= time + within and time <= each[TIME] + within
@@ -114,8 +114,16 @@ class JoinBolt(TimedBolt):
         self._joined_inputs = inputs
 
 
+@cache
+def _codec() -> Any:
+    """Imported on first use: `import pyshell` must work on a worker that lacks it."""
+    from pyshell.protocol import packed_values
+
+    return packed_values
+
+
 def _as_tuple(stored: list[Any]) -> Tuple:
     """It has no id and no task, since it was acked long ago."""
-    by_field = unpack(stored[VALUES])
+    by_field = _codec().unpack(stored[VALUES])
     values = named_values(tuple(by_field), tuple(by_field.values()))
     return Tuple("", stored[COMPONENT], stored[STREAM], -1, values)
