@@ -42,6 +42,7 @@ class _Dataclass(Registered):
         super().__init__(cls, name)
         self._no_default = dataclasses.MISSING
         self._fields = {field.name: field for field in dataclasses.fields(cls)}
+        self._compared = {name for name, field in self._fields.items() if field.compare}
         self._cached = {key for key in dir(cls) if isinstance(getattr(cls, key, None), cached_property)}
         self._has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
 
@@ -52,9 +53,14 @@ class _Dataclass(Registered):
             data = {key: value for key, value in vars(instance).items() if key not in self._cached}
         else:
             data = vars(instance)
-        return [self.name, data]
+        if data.keys() <= self._compared:
+            return [self.name, data]
+        # A key counts by its second part alone.
+        rest = {key: value for key, value in data.items() if key not in self._compared}
+        return [self.name, {key: value for key, value in data.items() if key not in rest}, rest]
 
-    def rebuild(self, data: Any) -> Any:
+    def rebuild(self, data: Any, rest: Any = ()) -> Any:
+        data.update(rest)
         if data.keys() != self._fields.keys():
             self._add_defaults(data)
         instance = object.__new__(self.cls)
@@ -77,17 +83,30 @@ class _Dataclass(Registered):
 
 
 class _Model(Registered):
-    """A pydantic model. It was validated when it was made, and is not validated again."""
+    """A pydantic model. Skips validation and `model_post_init`, which ran when it was made."""
 
     def take_apart(self, instance: Any) -> list[Any]:
         fields = {key: value for key, value in vars(instance).items() if key in self.cls.model_fields}
-        return [self.name, {**fields, **(instance.model_extra or {})}, sorted(instance.model_fields_set)]
+        data = {**fields, **(instance.model_extra or {})}
+        return [self.name, data, sorted(instance.model_fields_set), instance.__pydantic_private__ or {}]
 
-    def rebuild(self, data: Any, given: Iterable[str] = ()) -> Any:
-        for key, field in self.cls.model_fields.items():
+    def rebuild(self, data: Any, given: Iterable[str] = (), private: Any = ()) -> Any:
+        cls, fields = self.cls, {}
+        for key, field in cls.model_fields.items():
             if key not in data and field.is_required():
                 raise self._missing(key)
-        return self.cls.model_construct(_fields_set=data.keys() & given, **data)
+            fields[key] = data.pop(key) if key in data else field.get_default(call_default_factory=True)
+        extra = data if cls.model_config.get("extra") == "allow" else None
+        instance = cls.__new__(cls)
+        instance.__setstate__(
+            {
+                "__dict__": fields,
+                "__pydantic_extra__": extra,
+                "__pydantic_fields_set__": {key for key in given if key in fields or key in (extra or ())},
+                "__pydantic_private__": dict(private) if cls.__private_attributes__ else None,
+            }
+        )
+        return instance
 
 
 BY_CLASS: dict[type, Registered] = {}

@@ -116,6 +116,28 @@ def test_a_dataclass_is_not_initialised_a_second_time():
     assert price.lock and vars(travel(price)) == {"cents": 200, "label": "200 cents"}
 
 
+def test_a_model_is_not_initialised_a_second_time_and_keeps_its_private_values():
+    @register
+    class Price(pydantic.BaseModel, extra="allow"):
+        cls: int
+        _note: str = "none"
+
+        def model_post_init(self, context):
+            self.cls *= 100
+
+    price = Price(cls=1, more=2)
+    price._note = "mine"
+    assert travel(price) == price and (travel(price).cls, travel(price)._note) == (100, "mine")
+
+
+def test_a_field_that_is_not_compared_travels_but_is_no_part_of_a_key():
+    kind = register(
+        dataclasses.make_dataclass("Tag", ["name", ("at", int, dataclasses.field(compare=False))])
+    )
+    assert travel(kind("a", 1)).at == 1
+    assert len({(canonical(kind("a", at)), key_hash([kind("a", at)])) for at in (1, 2)}) == 1
+
+
 def test_a_model_keeps_which_fields_were_set():
     assert travel(User(userName="Ana")).model_dump(exclude_unset=True) == {"name": "Ana"}
 
