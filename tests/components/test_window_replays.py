@@ -38,6 +38,16 @@ def test_one_replay_alone_gives_the_whole_result_again():
     replay = bolt.feed(["b", 2])
     bolt.advance(15)
     assert first_windows(bolt)[1:] == [(["a", "b"], ["b"])] and replay in bolt.acked
+    # It may as well have been a late tuple that equals an earlier one.
+    assert bolt.metrics["pyshell.late_repeats"] == 1 and "taken for a replay" in warnings(bolt)
+
+
+def test_a_failed_window_is_computed_again_though_its_replays_differ():
+    bolt = start(window_seconds=10, time_field="time", reraise=False)
+    for values in (["bad", 1], ["b", 2], ["next", 12], ["mended", 1], ["b", 2]):
+        bolt.feed(values)
+    assert first_windows(bolt) == [(["mended", "b"], ["mended", "b"])]
+    assert bolt.metrics["pyshell.late"] == bolt.metrics["pyshell.late_repeats"] == 0
 
 
 @pytest.mark.parametrize("auto_ack", [True, False])

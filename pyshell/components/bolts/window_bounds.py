@@ -40,13 +40,15 @@ class Window:
 class Seat:
     """An input's place in its windows. By event time, its replay takes the same seat."""
 
-    __slots__ = ("arrived", "has_left", "rejected", "time", "tup")
+    __slots__ = ("arrived", "failed", "has_left", "rejected", "time", "tup")
 
     def __init__(self, tup: Tuple, time: int, arrived: float) -> None:
         self.tup = tup
         self.time = time
         self.arrived = arrived
         self.has_left = False
+        # Whether this bolt has failed it, and so expects a replay.
+        self.failed = False
         # Whether the user failed it, so that it counts in no window until it is replayed.
         self.rejected = False
 

@@ -144,8 +144,9 @@ class ByEventTime(ByTime):
         # The windows to compute again by their ends, soonest due first; and their replays by id.
         self._again: dict[int, ClosedWindow] = {}
         self._replays: dict[str, Seat] = {}
-        self._late = 0
+        self._late = self._late_repeats = 0
         loop.metrics.build_in(Counter, "late", lambda: self._late)
+        loop.metrics.build_in(Counter, "late_repeats", lambda: self._late_repeats)
 
     def _check_inputs(self) -> None:
         field, late_stream = self.bolt.time_field, self.bolt.late_stream
@@ -174,19 +175,27 @@ class ByEventTime(ByTime):
             self._pass_on_late(tup, time)
 
     def _old_seat(self, tup: Tuple, time: int, window: ClosedWindow) -> Seat | None:
-        wanted = _identity(tup)
-        seats = [seat for seat in window.by_time.get(time, ()) if _identity(seat.tup) == wanted]
+        sender, values = (tup.component, tup.stream), repr(tup.values)  # NaN and arrays cannot be compared.
+        seats = [seat for seat in window.by_time.get(time, ()) if tuple(seat.tup)[1:3] == sender]
+        # A replay's values may differ, as when the bolt before adds a timestamp.
+        seats = [seat for seat in seats if repr(seat.tup.values) == values] or [s for s in seats if s.failed]
         # Equal tuples each get their own replay.
-        return min(seats, key=lambda seat: seat.tup.id in self._replays, default=None)
+        return min(seats, key=lambda seat: (not seat.failed, seat.tup.id in self._replays), default=None)
 
     def _reseat(self, replay: Tuple, seat: Seat, windows: list[ClosedWindow]) -> None:
         now = self.session.clock()
+        if not seat.failed:
+            self._late_repeats += 1
+            self.session.reporter.warn(
+                f"{self.name} has seen {tuple(replay.values)!r:.200} before, in a window that has closed. "
+                "It is taken for a replay: the window is computed again, and counts it once."
+            )
         for window in windows:
             if seat in window.replayed:  # An earlier replay is still here, and is owed its turn.
                 self._compute_again(window)
         if self.waiting.pop(seat.tup.id, None):  # Its message has failed, so nobody waits for this ack.
             self.loop.ack(seat.tup.id)
-        seat.tup, seat.arrived, seat.rejected = replay, now, False
+        seat.tup, seat.arrived, seat.failed, seat.rejected = replay, now, False, False
         self._replays[replay.id] = seat
         if not seat.has_left:
             self.waiting[replay.id] = seat
@@ -257,6 +266,8 @@ class ByEventTime(ByTime):
         super().on_failed(tup_id)
 
     def drop(self, tup_id: str) -> None:
+        if seat := self.waiting.get(tup_id) or self._replays.get(tup_id):
+            seat.failed = True
         super().drop(tup_id)
         self._replays.pop(tup_id, None)
 
@@ -271,11 +282,6 @@ class ByEventTime(ByTime):
         for window in [window for window in self._again.values() if window.due <= now]:
             self._compute_again(window)
         super().wake()
-
-
-def _identity(tup: Tuple) -> tuple[str, str, str]:
-    """By `repr`, since NaN and arrays cannot be compared."""
-    return tup.component, tup.stream, repr(tup.values)
 
 
 def _event_time(tup: Tuple, field: str) -> float:
