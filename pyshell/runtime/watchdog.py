@@ -45,7 +45,7 @@ class Watchdog:
         self._checked_at = now
         if not session.busy or outbox.writes != self._writes or outbox.writing:
             self._writes, self._written_at = outbox.writes, now
-        if max(self._stuck_for, 0.0 if outbox.writing else session.stuck_elsewhere()) > self._stall_limit:
+        if max(self._stuck_for, session.stuck_elsewhere()) > self._stall_limit:
             self._on_stall(
                 f"A handler has not returned for {self._stall_limit:g} s ({STALL_LIMIT_KEY}).\n{all_stacks()}"
             )

@@ -1,5 +1,7 @@
 """Hangs, errors and the end of a process are all seen."""
 
+import subprocess
+
 import pytest
 
 from tests.runtime.test_liveness import is_running
@@ -21,6 +23,32 @@ def test_a_task_that_awaits_for_longer_than_the_stall_limit_is_no_stall(piped):
     bolt = piped(source, conf=STALLS_SOON)
     bolt.send(tuple_frame(1, 0))
     assert bolt.until("ack")["id"] == "1"
+
+
+def test_backpressure_is_no_stall_for_an_event_loop(piped):
+    source = """
+        class It(AsyncBolt):
+            async def process(self, tup):
+                for _ in range(2):
+                    self.emit(["x" * 10**6])
+                    time.sleep(0.3)
+        """
+    bolt = piped(source, conf={"pyshell.stall.limit.secs": 2})
+    bolt.send(tuple_frame(1, 0))
+    with pytest.raises(subprocess.TimeoutExpired):
+        bolt.process.wait(3)
+    assert bolt.until("ack")["id"] == "1"
+
+
+@pytest.mark.parametrize(("features", "failed"), [(["restart", "redelivery"], []), ([], ["1"])])
+def test_an_exception_that_ends_the_process_leaves_its_input_to_a_host_that_can_blame_it(
+    piped, features, failed
+):
+    bolt = piped(
+        "class It(Bolt):\n exit_on_exception = True\n def process(self, tup): 1 / 0", features=features
+    )
+    bolt.send(tuple_frame(1, 0))
+    assert (bolt.wait(), bolt.all("fail", "id")) == (1, failed)
 
 
 @pytest.mark.parametrize("fatal", [False, True])

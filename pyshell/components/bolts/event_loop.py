@@ -37,7 +37,7 @@ class Concurrently(BoltPolicy):
         self._fatal: BaseException | None = None
         # When the event loop was asked for a sign of life that it has yet to give.
         self._asked_at: float | None = None
-        self._resets = 0
+        self._resets, self._excused = 0, 0.0
 
     def start(self) -> None:
         bolt, handshake = self.bolt, self.session.handshake
@@ -89,7 +89,9 @@ class Concurrently(BoltPolicy):
             with suppress(RuntimeError):  # It has just closed.
                 self._events.call_soon_threadsafe(setattr, self, "_asked_at", None)
             return 0.0
-        return now - asked_at
+        if self.session.outbox.writing:  # Time under backpressure is not the task's.
+            self._excused = now
+        return now - max(asked_at, self._excused)
 
     def _wait_for_fewer_than(self, tasks: int) -> None:
         with self._task_ended:

@@ -86,6 +86,12 @@ class BoltPolicy(Policy):
 
     def on_exception(self, error: Exception, inputs: Sequence[Tuple]) -> None:
         asked_to_fail = isinstance(error, FailTuple)
+        if (
+            not asked_to_fail
+            and self.loop.is_fatal(error)
+            and "redelivery" in self.session.handshake.features
+        ):
+            raise error  # The inputs stay open, so that the host can find the one that is to blame.
         if asked_to_fail or self.bolt.auto_fail:
             for tup in inputs:
                 self.loop.fail(tup.id)

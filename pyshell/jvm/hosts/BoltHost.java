@@ -55,6 +55,7 @@ public class BoltHost extends Host implements IRichBolt {
     private transient long bytesSent;
     private transient long bytesAnswered;
     private transient boolean ready;
+    private transient boolean hasCrashed;
     private transient boolean askedToFinish;
 
     public BoltHost(String spec) {
@@ -86,6 +87,7 @@ public class BoltHost extends Host implements IRichBolt {
         try {
             while (!hasRoom() || !suspects.waiting.isEmpty()) {
                 backpressure.retryOutput();
+                typicalBytes = Math.max(typicalBytes, JavaValues.size(tuple.getValues()));
                 limitInput();
                 wait(Backpressure.POLL_MILLIS);
             }
@@ -139,12 +141,14 @@ public class BoltHost extends Host implements IRichBolt {
         askedToFinish = false;
         runTuples++;
         if (runTuples >= maxRunTuples || bytesSent - runStart >= MAX_RUN_BYTES) {
-            typicalBytes = (bytesSent - runStart) / runTuples;
             sendHeartbeat(false);
         }
     }
 
     private void sendHeartbeat(boolean finish) {
+        if (runTuples > 0) {
+            typicalBytes = (bytesSent - runStart) / runTuples;
+        }
         bytesSent = child.output.send(wire -> wire.heartbeat(finish), true);
         unanswered.add(bytesSent);
         askedToFinish |= finish;
@@ -182,6 +186,7 @@ public class BoltHost extends Host implements IRichBolt {
         values = new JavaValues(started.wire.carriesPacked(), this::warnOfText);
         unanswered.clear();
         bytesAnswered = 0;
+        runTuples = 0;
         ready = false;
         sendHeartbeat(true);
         sendSuspects();
@@ -294,6 +299,7 @@ public class BoltHost extends Host implements IRichBolt {
         }
         Suspects.Finding<Input> finding = suspects.onCrash(open, ready);
         ready = false;
+        hasCrashed = true;
         finding.toFail.forEach(this::fail);
         death.restarts = finding.restarts;
         if (finding.culprit != null) {
@@ -314,6 +320,9 @@ public class BoltHost extends Host implements IRichBolt {
         }
         // The search for a crash's cause must not cost the bystanders their attempts.
         suspects.waiting.forEach(this::extend);
+        if (!ready && hasCrashed) {
+            inputs.values().forEach(this::extend);
+        }
         if (child != null && unanswered.isEmpty() && nowMillis % 1000 == 0) {
             sendHeartbeat(false);
         }
@@ -347,7 +356,8 @@ public class BoltHost extends Host implements IRichBolt {
 
         @Override
         int fingerprint() {
-            return Arrays.deepHashCode(tuple.getValues().toArray());
+            return Arrays.deepHashCode(
+                tuple.getValues().stream().map(each -> each instanceof Packed ? ((Packed) each).checksum() : each).toArray());
         }
     }
 }

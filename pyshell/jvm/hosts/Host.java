@@ -34,7 +34,8 @@ public abstract class Host implements IComponent, ICredentialsListener {
 
     private static final long serialVersionUID = 1L;
     private static final Logger LOG = LoggerFactory.getLogger(Host.class);
-    private static final List<String> FEATURES = Arrays.asList("stderr", "restart", "reset_timeout", "metrics", "packed");
+    private static final List<String> FEATURES =
+        Arrays.asList("stderr", "restart", "redelivery", "reset_timeout", "metrics", "packed");
     private static final String KRYO_REGISTER = "topology.kryo.register";
     private static final String LAUNCHER = "pyshell_launcher.py";
     private static final int SIGTERM_STATUS = 128 + 15;

@@ -87,6 +87,17 @@ final class JavaValues {
         }
     }
 
+    /** About how many bytes these take. Java's own lists and maps are not looked into. */
+    static long size(List<Object> values) {
+        long bytes = 0;
+        for (Object value : values) {
+            bytes += value instanceof Packed ? ((Packed) value).length()
+                : value instanceof String ? ((String) value).length()
+                : value instanceof byte[] ? ((byte[]) value).length : Long.BYTES;
+        }
+        return bytes;
+    }
+
     static Object whole(BigInteger number) {
         return number.bitLength() < Long.SIZE ? (Object) number.longValue() : number;
     }

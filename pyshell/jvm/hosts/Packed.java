@@ -12,6 +12,7 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.zip.CRC32;
 import org.msgpack.core.ExtensionTypeHeader;
 import org.msgpack.core.MessageBufferPacker;
 import org.msgpack.core.MessageFormat;
@@ -32,6 +33,7 @@ public final class Packed implements KryoSerializable {
     static final Extensions FOR_JSON = (code, payload) -> refuse();
 
     private static final int MAX_DEPTH = 300;
+    private static final int MAX_SHOWN_BYTES = 100_000;
     private static final int FIRST_SHORT_TEXT = 0xa0;
 
     private byte[] bytes;
@@ -55,11 +57,16 @@ public final class Packed implements KryoSerializable {
     /** The next value in `source`. Numbers, booleans and None become Java's own, and the rest stays packed. */
     static Object next(MessageUnpacker in, byte[] source) throws IOException {
         ValueType type = in.getNextFormat().getValueType();
-        if (type.isNumberType() || type.isBooleanType() || type.isNilType()) {
-            return open(in, source.length, FOR_JAVA);
-        }
         int start = (int) in.getTotalReadBytes();
-        in.skipValue();
+        if (type.isNumberType() || type.isBooleanType() || type.isNilType()) {
+            Object value = open(in, source.length, FOR_JAVA);
+            // JSON would turn Java's own infinity into null.
+            if (!(value instanceof Double && ((Double) value).isInfinite())) {
+                return value;
+            }
+        } else {
+            in.skipValue();
+        }
         return new Packed(source, start, (int) in.getTotalReadBytes() - start);
     }
 
@@ -91,7 +98,8 @@ public final class Packed implements KryoSerializable {
             case INTEGER:
                 return format == MessageFormat.UINT64 ? JavaValues.whole(in.unpackBigInteger()) : (Object) in.unpackLong();
             case FLOAT:
-                return in.unpackDouble();
+                double real = in.unpackDouble();
+                return extensions == FOR_JSON && Double.isInfinite(real) ? refuse() : real;
             case BOOLEAN:
                 return in.unpackBoolean();
             case ARRAY:
@@ -174,6 +182,17 @@ public final class Packed implements KryoSerializable {
         bytes = input.readBytes(length);
     }
 
+    int length() {
+        return length;
+    }
+
+    /** A hash of the bytes as they are, which costs far less than one of the value. */
+    int checksum() {
+        CRC32 sum = new CRC32();
+        sum.update(bytes, offset, length);
+        return (int) sum.getValue();
+    }
+
     /** Storm's own grouping on fields asks for this. */
     @Override
     public int hashCode() {
@@ -188,7 +207,7 @@ public final class Packed implements KryoSerializable {
     /** For Storm's debug log, and for the report of an input that crashes its bolt. */
     @Override
     public String toString() {
-        return String.valueOf(open(Packed::shown));
+        return length > MAX_SHOWN_BYTES ? "<" + length + " packed bytes>" : String.valueOf(open(Packed::shown));
     }
 
     private static Object shown(int code, byte[] payload) {

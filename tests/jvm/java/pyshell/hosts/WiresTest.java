@@ -74,6 +74,15 @@ public class WiresTest {
     }
 
     @Test
+    public void pythonsInfinityIsRefusedForAJsonReaderAndNotTurnedIntoNull() throws IOException {
+        for (Object value : Arrays.asList(Double.NEGATIVE_INFINITY, Arrays.asList(Double.POSITIVE_INFINITY))) {
+            List<Object> values = packedWire(pack(Arrays.asList(0, "7", pack(value), false))).read().getTuple();
+            assertThrows(JavaValues.Unfaithful.class, () -> new JavaValues(false, null).plainRow(values));
+            assertArrayEquals(pack(value), pack(values.toArray()));
+        }
+    }
+
+    @Test
     public void inputsFromOneSenderShareAFrame() throws IOException {
         Wire wire = packedWire(new byte[0]);
         wire.input(5, "up", "default", 1, ROW);
