@@ -216,6 +216,8 @@ class InFlightLimit:
             size = min(size, ended.size * min(0.8, max(timeout / 2, own) / latency) + 1)
             if latency > timeout:
                 self._backlog_until = now + latency + 2 * timeout
+            else:
+                size = max(size, min(self.size, self._wanted))
         elif latency > short_queue:
             floor = max(self._wanted, self._modest)
             size = min(size, max(ended.size * min(0.8, short_queue / latency), size / 2, floor))

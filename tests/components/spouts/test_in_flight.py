@@ -135,6 +135,13 @@ def test_acks_never_pause_when_a_bolt_turns_100_times_slower():
     assert max(later - earlier for earlier, later in pairwise(acks)) < 1
 
 
+def test_a_window_that_takes_most_of_the_timeout_keeps_all_that_it_wants():
+    model, limit = Model(0), InFlightLimit(TIMEOUT, 1, MOST, wanted=MOST)
+    Spout(model, limit, model.batch(25), start=22)  # So the first wait is short.
+    model.run(130)
+    assert len(model.acks) == 5 * MOST
+
+
 @pytest.mark.parametrize(("least", "most"), [(500, MOST), (7, 7), (1, 1), (MOST, 50)])
 def test_the_floor_and_the_ceiling_hold_through_a_flood(least, most):
     model, limit, sizes = Model(0), InFlightLimit(TIMEOUT, least, most), set()
