@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -134,7 +134,7 @@ class KafkaReader(BrokerReader):
             ) from None
 
     def read(self) -> None:
-        consumer, topics, closing = self._consumer, self.spout.topics, self.session.closing
+        consumer, topics = self._consumer, self.spout.topics
         ended = threading.Event()
         watcher = threading.Thread(target=self._watch_lag, args=[ended], name="pyshell-lag", daemon=True)
         watcher.start()
@@ -148,18 +148,18 @@ class KafkaReader(BrokerReader):
                 on_revoke=self._on_revoke,
                 on_lost=self._on_lost,
             )
-            while not closing.is_set():
+            while not self.session.closing.is_set():
                 self._set_paused(not (self.loop.active and self._wait_for_room()))
                 self._poll()
                 self.catch_up()
                 self._store_offsets()
                 if not self.loop.active:
-                    closing.wait(POLL_SECONDS)
+                    self.session.closing.wait(POLL_SECONDS)
             self._store_offsets()
         finally:
             ended.set()
-            watcher.join()
             consumer.close()
+            watcher.join()
 
     def _poll(self) -> None:
         """Takes records for a moment, while there is room. This loop runs for every record."""
@@ -197,18 +197,22 @@ class KafkaReader(BrokerReader):
         return ()
 
     def _watch_lag(self, ended: threading.Event) -> None:
-        """Asks the broker, since the client learns nothing while paused. Waiting here holds up no record."""
-        kafka, consumer = self._kafka, self._consumer
-        while not ended.wait(LAG_SECONDS):
-            asked = [kafka.TopicPartition(*key, kafka.OFFSET_END) for key in list(self._partitions)]
-            with suppress(kafka.KafkaException):  # The client reports a broker that is away.
-                starts = consumer.committed(asked, timeout=0.5) if asked else []
-                ends = consumer.offsets_for_times(asked, timeout=1) if asked else []
-                self._lag = sum(
-                    max(0, end.offset - start.offset)
-                    for start, end in zip(starts, ends, strict=True)
-                    if start.offset >= 0
-                )
+        """Asks the broker, since a paused consumer learns nothing. One that polls answers no other thread."""
+        kafka = self._kafka
+        # This client joins no group, and leaves it to the other to report a broker that is away.
+        quiet = {"error_cb": lambda error: None, "log_level": 0, "statistics.interval.ms": 0}
+        with closing(kafka.Consumer(self.config | quiet)) as client:
+            while not ended.wait(LAG_SECONDS):
+                asked = [kafka.TopicPartition(*key, kafka.OFFSET_END) for key in list(self._partitions)]
+                with suppress(kafka.KafkaException):
+                    client.poll(0)  # Serves its callbacks, such as the one for OAuth tokens.
+                    starts = client.committed(asked, timeout=1) if asked else []
+                    ends = client.offsets_for_times(asked, timeout=1) if asked else []
+                    self._lag = sum(
+                        max(0, end.offset - start.offset)
+                        for start, end in zip(starts, ends, strict=True)
+                        if start.offset >= 0
+                    )
 
     def _wait_for_room(self) -> bool:
         if not self.has_room():

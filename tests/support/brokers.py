@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pika
 import psutil
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from pyshell import jvm
@@ -136,7 +136,8 @@ class Kafka(Broker):
 
     def fence(self, topic, instance):
         """Joins the topic's group as a static member that is there already."""
-        consumer = Consumer(self.config(**{"group.id": topic, "group.instance.id": instance}))
+        member = {"group.id": topic, "group.instance.id": instance, "auto.offset.reset": "earliest"}
+        consumer = Consumer(self.config(**member))
         consumer.subscribe([topic])
         wait_until(lambda: consumer.poll(0.1) is not None, 60, "the second member's first record")
         consumer.close()
@@ -148,6 +149,10 @@ class Kafka(Broker):
             count = len(consumer.list_topics(topic, timeout=30).topics[topic].partitions)
             partitions = [TopicPartition(topic, number) for number in range(count)]
             return [each.offset for each in consumer.committed(partitions, timeout=60)]
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.NOT_COORDINATOR:  # As just after a restart.
+                raise
+            return None
         finally:
             consumer.close()
 

@@ -52,6 +52,8 @@ class Event:
 
 
 class Consumer:
+    topic = None
+
     def __init__(self, broker, config):
         self.broker, self.config, self.paused = broker, config, False
 
@@ -72,6 +74,8 @@ class Consumer:
         self.paused = False
 
     def poll(self, timeout):
+        if self.topic is None:
+            return None
         if errors := self.broker.errors[self.topic]:
             return Event(error=errors.popleft())
         for number, log in enumerate(self.broker.logs[self.topic]):
@@ -85,10 +89,10 @@ class Consumer:
             self.broker.offsets[self.topic][each.partition] = each.offset
 
     def committed(self, partitions, timeout):
-        return [SimpleNamespace(offset=offset) for offset in self.broker.offsets[self.topic]]
+        return [SimpleNamespace(offset=offset) for offset in self.broker.offsets[partitions[0].topic]]
 
     def offsets_for_times(self, partitions, timeout):
-        return [SimpleNamespace(offset=len(log)) for log in self.broker.logs[self.topic]]
+        return [SimpleNamespace(offset=len(log)) for log in self.broker.logs[partitions[0].topic]]
 
     def close(self):
         pass
