@@ -158,7 +158,7 @@ class Registry:
             )
         if name.startswith(("__", "pyshell.")):
             raise UsageError(
-                f"{name!r} cannot name a metric: '__' is Storm's prefix, and 'pyshell.' is ours."
+                f"{name!r} cannot name a metric: '__' is Storm's prefix, and 'pyshell.' is reserved too."
             )
         if name not in self._declared and len(self._declared) >= MAX_METRICS:
             raise UsageError(f"{name!r} is one metric too many: a task may declare {MAX_METRICS}.")

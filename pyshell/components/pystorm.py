@@ -101,7 +101,7 @@ def send_raw(component: Any, message: Any) -> list[int] | None:
         case {"command": "metrics", "name": name, "params": value}, _:
             component.report_metric(name, value)
         case {"command": "sync"}, _:
-            # The loop answers heartbeats and ends turns, and one more sync would put the host out of step.
+            # The loop sends a sync after each heartbeat and poll, and one more would confuse the host.
             session.progress += 1
         case _:
             raise UsageError(f"A {kind} cannot send {message!r:.200}: it is no multilang command.")
@@ -109,7 +109,7 @@ def send_raw(component: Any, message: Any) -> list[int] | None:
 
 
 class Unacked(Mapping[Any, Entry]):
-    """The retry cache as `unacked_tuples`. A view, as spouts ask for its length in every turn."""
+    """The retry cache as `unacked_tuples`. A view, as spouts ask for its length in every poll."""
 
     def __init__(self, cache: Any) -> None:
         self._cache = cache

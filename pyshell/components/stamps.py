@@ -3,7 +3,8 @@
 1. A stamp is the hidden last field of a stream: its message's sequence and number, its path, and its time.
 2. The path has a step for each emit since the spout: the component, the stream, and which of the anchor's
    emits on that stream it was. It has the task only where every task got the anchor.
-3. A pulse is an untracked tuple with a report on each of a spout task's sequences.
+3. A pulse is an untracked tuple with a report on each of a spout task's sequences: its watermark, and its
+   floor, which is its first unsettled number.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ STAMPS_KEY = "pyshell.stamps"
 URL_KEY = "pyshell.state.url"
 
 ACTIVE, IDLE, FINISHED = "active", "idle", "finished"
-# A sequence that another task should be reading, and one that has a floor but no say in event time.
+# A sequence that another task should be reading, and one that has a floor but does not affect event time.
 ELSEWHERE, RETIRED = "elsewhere", "retired"
 # Starts the name of a sequence that ends with its process. No component's name may start so.
 TRANSIENT = "__"

@@ -16,5 +16,5 @@ def packed_wire(handshake: Handshake) -> tuple[Wire | None, str]:
         from pyshell.protocol.packed_wire import PackedWire
     except (ImportError, AttributeError):
         # A project may pin an old version, or run on the workers' own packages.
-        return None, "This Python lacks ormsgpack 1.10 or later, so tuples travel as JSON: slower, and plain."
+        return None, "This Python lacks ormsgpack 1.10 or later, so it sends only plain values, as JSON."
     return PackedWire(handshake.streams), ""

@@ -5,7 +5,7 @@ From the host come tuples whose first item says what they are:
     ("inputs", component, stream, task, ids, rows)     a run of a bolt's inputs from one sender
     ("unreadable", component, id, error)               an input with a value that cannot be rebuilt here
     ("ack", serials), ("fail", serials)                how a spout's messages ended
-    ("next", most)                                     a spout's turn, for up to `most` emits
+    ("next", most)                                     polls a spout, for up to `most` emits
     ("activate",), ("deactivate",)
     ("sync", finish)                                   asks for SYNC, if `finish` once held work is done
     ("task_ids", tasks)                                the reply to an emit that asked

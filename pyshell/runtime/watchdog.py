@@ -19,7 +19,7 @@ STALL_LIMIT_KEY = "pyshell.stall.limit.secs"
 DEFAULT_STALL_LIMIT = 300.0
 INTERVAL = 0.25
 
-# Not `sync`, which would end a spout's turn.
+# Not `sync`, which would end a spout's poll.
 KEEPALIVE = log_command("pyshell: still working", "trace")
 
 

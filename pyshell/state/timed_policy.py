@@ -48,7 +48,7 @@ class Timed(Keyed):
         self.loop.metrics.build_in(Counter, "state.late", lambda: self.late)
 
     def part(self, time: float) -> Turn:
-        """The part of the key in work."""
+        """A part of the current key."""
         if time not in self._parts:
             key, fields = _part_key(stored_key(self.turn.fields), time), [*self.turn.fields, time]
             self._parts[time] = key, pack(fields), Turn(fields, self.engine.cache.get(key, self.now()), time)

@@ -38,7 +38,6 @@ class Bolt(Component):
     auto_anchor = True
     auto_ack = True
     auto_fail = True
-    # For how many seconds our host keeps an unsettled input from timing out.
     extend_timeouts_for: float | None = None
 
     _storm: BoltLoop

@@ -191,7 +191,7 @@ class ByEventTime(ByTime):
                 "It is taken for a replay: the window is computed again, and counts it once."
             )
         for window in windows:
-            if seat in window.replayed:  # An earlier replay is still here, and is owed its turn.
+            if seat in window.replayed:  # An earlier replay is still here, and must be handled first.
                 self._compute_again(window)
         if self.waiting.pop(seat.tup.id, None):  # Its message has failed, so nobody waits for this ack.
             self.loop.ack(seat.tup.id)

@@ -80,7 +80,7 @@ class WindowedBolt(Bolt):
 
 
 class _Undecided(BoltPolicy):
-    """Hands over to the policy that the settings call for, once `initialize` has had its say."""
+    """Hands over to the policy that the settings call for, once `initialize` has run."""
 
     def start(self) -> None:
         super().start()

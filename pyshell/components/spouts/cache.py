@@ -2,7 +2,7 @@
 
 1. A message is in exactly one place (waiting, in flight, or backing off) from `admit` until `release`.
 2. The cache is updated before any of the user's hooks runs, so no override or exception can lose a message.
-3. Replays and new messages alike wait for room in flight. Nothing sleeps in the spout's turn.
+3. Replays and new messages alike wait for room in flight. Nothing sleeps while Storm polls the spout.
 4. The cache and what is in flight are each bounded in count and in bytes. Any one message fits.
 """
 
@@ -93,7 +93,7 @@ class RetryCache(SpoutPolicy):
         )
         fixed = int(number(FIXED_PENDING_KEY, 0))
         most = min(spout.max_pending, int(number("topology.max.spout.pending", spout.max_pending)))
-        # The user's floor holds against the byte limits too.
+        # `pyshell.min.pending` overrides the byte limits too.
         self._floor = fixed or max(1, int(number(MIN_PENDING_KEY, 1)))
         self.limit = InFlightLimit(
             self._timeout, self._floor, min(fixed or most, most), int(number(START_PENDING_KEY, 0))
@@ -161,7 +161,7 @@ class RetryCache(SpoutPolicy):
     def admit_unfit(
         self, message_id: Any, route: Route, values: list[Any], reason: str, origin: Any = None
     ) -> Message:
-        """As `admit`, for values that cannot be emitted. Its turn to be sent gives it up."""
+        """As `admit`, for values that cannot be emitted. It is given up when it would be sent."""
         message = UnfitMessage(message_id, route, b"", self._clock, origin)
         message._values, message.reason, message.attempts = values, reason, 1
         message._ticket = self.stamper and self.stamper.open_unfit(message_id, origin)

@@ -1,4 +1,4 @@
-"""Gives a spout its turns, and tells it how its messages ended."""
+"""Polls a spout, and tells it how its messages ended."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pyshell.protocol.routes import Route
 from pyshell.protocol.wire import SYNC, Encoded, Incoming, unexpected
 from pyshell.runtime.session import Session
 
-# Acks wait for the end of a turn, so `next_tuple` is not called again after this long.
+# Acks wait for the end of a poll, so `next_tuple` is not called again after this long.
 TURN_SECONDS = 0.005
 
 
@@ -117,7 +117,7 @@ class SpoutLoop(Loop):
         return None
 
     def _ack_by_ourselves(self, serial: int) -> None:
-        """Storm would ack from inside the emit, in the middle of our turn, and could deadlock."""
+        """Storm would ack from inside the emit, in the middle of a poll, and could deadlock."""
         self._own_acks.append(serial)
         if not self._has_ackers:
             self.session.reporter.warn_once(

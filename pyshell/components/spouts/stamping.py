@@ -59,7 +59,7 @@ class Stamper:
         return self.sequences.reports(self.cache.has_room(), self.cache.status().get("finished", False))
 
     def pulse(self, now: float) -> None:
-        """Called in every turn."""
+        """Called in every poll."""
         if now >= self._pulse_at:
             self._pulse_at = now + PULSE_SECONDS
             reports, loop = self.reports(), self.cache.loop
