@@ -105,7 +105,7 @@ def test_an_input_reads_only_its_own_window_however_many_are_open(mocker):
     bolt = start(Collect(window_seconds=1))
     for time in range(50):
         bolt.feed(["a", time, time])
-    loads = mocker.spy(turn, "load_state")
+    loads = mocker.spy(turn, "unpack")
     bolt.feed(["a", 20, 50])
     assert loads.spy_return_list == [{"windows": [[20, 21, [20, 50]]]}]
 
