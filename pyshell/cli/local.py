@@ -21,7 +21,7 @@ from pyshell.cli.options import (
 from pyshell.cli.settings import config_options, secret_option
 from pyshell.cli.submission import built_release, checked_release
 from pyshell.cli.terminal import console, plain, warn
-from pyshell.deploy.credentials import exposed_secrets, with_secrets
+from pyshell.deploy.credentials import exposed_secrets, read_secrets, with_secrets
 from pyshell.deploy.heap_limit import with_heap_limit
 from pyshell.deploy.jar import BuildOptions
 from pyshell.deploy.local import Counts, run_locally
@@ -52,11 +52,12 @@ def run(
     args: tuple[str, ...],
     seconds: float | None,
     overrides: dict[str, Any],
-    secrets: dict[str, str],
+    secret_sources: tuple[str, ...],
     options: BuildOptions,
     verbose: bool,
 ) -> None:
     """Run a topology on real Storm, on this machine. FILE is a topology file, or a jar from `pyshell jar`."""
+    secrets = read_secrets(secret_sources)
     built = built_release(file, args, options)
     if built and built.saved:
         raise UsageError(

@@ -12,7 +12,6 @@ import yaml
 from pyshell.cli.options import PATH, Verb
 from pyshell.cli.terminal import warn
 from pyshell.components.stamps import URL_KEY
-from pyshell.deploy.credentials import read_secrets
 from pyshell.deploy.uv import read_toml
 from pyshell.errors import UsageError
 
@@ -80,9 +79,8 @@ def config_options(verb: Verb) -> Verb:
 
 secret_option = click.option(
     "--secret",
-    "secrets",
+    "secret_sources",
     multiple=True,
-    callback=lambda context, parameter, options: read_secrets(options),
     metavar="NAME[=VARIABLE]",
     help="Give the components this environment variable as self.secrets[NAME]. Repeatable.",
 )

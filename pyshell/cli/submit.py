@@ -20,6 +20,7 @@ from pyshell.cli.reports import print_errors, report
 from pyshell.cli.settings import secret_option
 from pyshell.cli.submission import Submission, built_release, checked_release, load_aside, submission_options
 from pyshell.cli.terminal import busy, console, plain, print_parts
+from pyshell.components.stamps import URL_KEY
 from pyshell.deploy.connection import Gone, NimbusError, NimbusFailed, Refused
 from pyshell.deploy.credentials import NAMES_KEY, read_secrets, submit_options
 from pyshell.deploy.heap_limit import with_heap_limit
@@ -79,7 +80,7 @@ def submit(
     file: Path,
     args: tuple[str, ...],
     submission: Submission,
-    secrets: dict[str, str],
+    secret_sources: tuple[str, ...],
     inactive: bool,
     replace: bool,
     no_rollback: bool,
@@ -92,12 +93,12 @@ def submit(
     as_json: bool,
 ) -> None:
     """Put a topology on a cluster. FILE is a topology file, or a jar from `pyshell jar`."""
+    secrets, old_secrets = read_secrets(secret_sources), read_secrets((*secret_sources, *rollback_secrets))
     built = built_release(file, args, options)
-    packed = built or checked_release(load_aside(file, args, options), options)
-    release = submission.applied_to(packed, secrets)
+    release = built or checked_release(load_aside(file, args, options), options)
+    release = submission.applied_to(release, secrets)
     if not release.saved:
         release = changed(release, config={**release.config, ANNOUNCE_KEY: True})
-    old_secrets = secrets | read_secrets(rollback_secrets)
     with Nimbus(seeds) as nimbus:  # Before the build, so that a wrong address or name costs no time.
         if not replace:
             refuse_taken_name(nimbus, release.name)
@@ -107,7 +108,8 @@ def submit(
         jar = file
         if not built:
             jar = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pyshell-")), "topology.jar")
-            print_parts(build_jar(file, args, jar, options, release=packed), console(stderr=True))
+            # With no release in it, whose settings may have held the store's password.
+            print_parts(build_jar(file, args, jar, options), console(stderr=True))
         nimbus = stack.enter_context(Nimbus(seeds))
         steps = Steps(nimbus, drain, timeout if wait else None)
         new = Launch(jar, release, secrets, not inactive)
@@ -116,7 +118,7 @@ def submit(
         if running is None:
             known = steps.start(new, location)
         else:
-            old = None if no_rollback else steps.saved(running, old_secrets)
+            old = None if no_rollback else steps.saved(running, new, old_secrets)
             known = steps.replace(running, old, new, location)
         summary = nimbus.topology(release.name)
     if known and as_json:
@@ -140,10 +142,13 @@ class Steps:
         """Returns what Nimbus knows of the start, if we wait."""
         return self._wait(self._submit(launch, location), launch)
 
-    def saved(self, running: Summary, secrets: Mapping[str, str]) -> Launch | None:
+    def saved(self, running: Summary, new: Launch, secrets: Mapping[str, str]) -> Launch | None:
         """What brings the running topology back. One that has been killed is meant to go."""
         if running.status == "KILLED":
             return None
+        # The password that was taken out of the new store's URL must not go to another store.
+        if self._nimbus.config(running).get(URL_KEY) == new.release.config.get(URL_KEY):
+            secrets = {**new.secrets, **secrets}
         release = running_release(self._nimbus, running, secrets)
         with busy(f"Saving the running {running.name}"):
             jar = save(self._nimbus, running, release)
@@ -231,7 +236,7 @@ def _how_to_restore(old: Launch) -> str:
     words = ["pyshell", "submit", str(old.jar), "--replace", "--no-rollback"]
     words += [] if old.active else ["--inactive"]
     words += [] if given["drain"] is None else ["--drain", str(given["drain"])]
-    sources = {each.partition("=")[0]: each for each in (*given["secrets"], *given["rollback_secrets"])}
+    sources = {each.partition("=")[0]: each for each in given["secret_sources"] + given["rollback_secrets"]}
     words += [word for name in old.secrets for word in ("--secret", sources.get(name, name))]
     words += [word for seeds in given["nimbus"] for word in ("--nimbus", seeds)]
     words += ["--tls"] if given["tls"] else []

@@ -17,6 +17,7 @@ from pyshell.deploy import nimbus, submit
 from pyshell.deploy.connection import NimbusError, Refused
 from pyshell.deploy.release import ENTRY, Release
 from pyshell.deploy.structs import wire
+from tests.support.projects import write_files
 
 
 class StandIn:
@@ -154,6 +155,48 @@ def test_a_replace_that_is_cut_short_gives_one_command_that_restores_service(sta
     assert (program, CliRunner().invoke(main, argv).exit_code) == ("pyshell", 0)
     assert (version(stand_in), stand_in.running.status) == (1, "INACTIVE")
     assert stand_in.running.secrets == {"pyshell.secret.KEY": "old"}
+
+
+def test_the_restoring_command_takes_each_secret_from_the_same_variable(stand_in, deploy):
+    deploy(1, "--secret", "KEY=OLD_KEY")
+    assert " --secret KEY=OLD_KEY " in deploy(2, "--secret", "KEY=OLD_KEY").stderr
+
+
+STATEFUL = ("-c", 'pyshell.state.bolts=["source"]')
+
+
+def test_a_rollback_takes_the_password_in_the_stores_url_only_for_the_same_store(stand_in, deploy):
+    deploy(1, *STATEFUL, "--state", "postgresql://app:first@one/db")
+    refusal = deploy(3, *STATEFUL, "--state", "postgresql://app:second@two/db").stderr
+    assert "add --rollback-secret PYSHELL_STATE_PASSWORD" in refusal
+    assert (version(stand_in), stand_in.kills) == (1, [])
+
+    stand_in.before = refuse_version_2
+    said = deploy(2, *STATEFUL, "--state", "postgresql://app:first@one/db").stderr
+    assert "export PYSHELL_STATE_PASSWORD and run" in said
+    assert (version(stand_in), list(stand_in.running.secrets.values())) == (1, ["first"])
+
+
+def test_the_password_in_the_stores_url_is_not_in_the_jar_that_is_uploaded(stand_in, tmp_path, monkeypatch):
+    source = """
+        import os
+        from pyshell import ReliableSpout, StatefulBolt, Topology
+
+        class Source(ReliableSpout):
+            outputs = ["word"]
+
+        topology = Topology("words", state=os.environ["DATABASE_URL"])
+        topology.bolt("count", StatefulBolt(), inputs=topology.spout("source", Source()).global_())
+    """
+    file = write_files(tmp_path / "project", {"with_store.py": source}) / "with_store.py"
+    monkeypatch.setenv("DATABASE_URL", "postgresql://app:hunter2@db/shop")
+    monkeypatch.setattr("pyshell.deploy.resources.install", lambda *given: {})
+    monkeypatch.setattr("pyshell.jvm.host_files", dict)
+    result = invoke("submit", file, "--python-version", "3.12")
+    assert result.exit_code == 0, result.stderr
+    assert list(stand_in.running.secrets.values()) == ["hunter2"]
+    with zipfile.ZipFile(io.BytesIO(stand_in.running.jar)) as jar:
+        assert not [name for name in jar.namelist() if b"hunter2" in jar.read(name)]
 
 
 def test_a_replace_that_could_not_give_the_old_topology_its_secrets_back_leaves_it_alone(stand_in, deploy):
