@@ -21,7 +21,10 @@ MOST_BYTES = 2**19
 _SECRET_KEY = re.compile(
     r"(?i)(passw(or)?d|passphrase|pwd|secret|token|credentials?|(api|access|private|secret).?key)$"
 )
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:[^/\s]+@")
+# As in a URL's login or query, a libpq connection string, or a JAAS line.
+_PASSWORD_WITHIN = re.compile(r"""(?i)://[^/:@\s]*:[^/\s]+@|(password|\bpwd)=["']?[^\s&;"']""")
+# Storm's own, which lists Java classes.
+_NO_SECRET = "topology.auto-credentials"
 
 
 def read_secrets(options: Iterable[str]) -> dict[str, str]:
@@ -75,9 +78,9 @@ def exposed_secrets(release: Release) -> Iterator[str]:
     """A warning for each setting that seems to hold a secret."""
     for owner, config in [] if release.saved else _configs(release):
         for key, value in config.items():
-            if _holds_secret(key, value):
+            if key != _NO_SECRET and _holds_secret(key, value):
                 yield (
-                    f"the setting {key}{owner} looks like a secret, and Storm writes settings to its logs: "
+                    f"the setting {key}{owner} looks like a secret, and settings go into jars and logs: "
                     "pass it with --secret NAME, and read self.secrets[NAME] or write {secret:NAME} in a URL."
                 )
 
@@ -96,4 +99,4 @@ def _holds_secret(key: str, value: object) -> bool:
     if value is None or isinstance(value, bool):
         return False
     literal = re.sub(PLACEHOLDER, "", str(value))
-    return bool((literal and _SECRET_KEY.search(key)) or _URL_PASSWORD.search(literal))
+    return bool((literal and _SECRET_KEY.search(key)) or _PASSWORD_WITHIN.search(literal))

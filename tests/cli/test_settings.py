@@ -91,6 +91,9 @@ def release(config=None, own=None, stock_hosts=False):
         ({"kafka": {"sasl.password": "hunter2"}}, True),
         ({"OPENAI_API_KEY": "hunter2"}, True),
         ({"urls": ["amqp://me:hunter2@host/"]}, True),
+        ({"url": "jdbc:postgresql://db/shop?user=me&password=hunter2"}, True),
+        ({"sasl.jaas.config": 'PlainLoginModule required username="me" password="hunter2";'}, True),
+        ({"dsn": "password={secret:A} host=db"}, False),
         ({"db.password": "{secret:A}", "url": "amqp://me:{secret:A}@host:1/"}, False),
         ({"max.tokens": 5, "password.file": "/a", "use.token": True, "url": "http://a:80/b@c"}, False),
     ],
@@ -99,6 +102,10 @@ def test_a_setting_that_looks_like_a_secret_is_named_but_not_shown(config, warne
     for warnings in (list(exposed_secrets(release(config))), list(exposed_secrets(release(own=config)))):
         assert len(warnings) == warned
         assert "hunter2" not in str(warnings)
+
+
+def test_storms_list_of_credential_plugins_is_no_secret():
+    assert not list(exposed_secrets(release({"topology.auto-credentials": ["a.AutoTGT"]})))
 
 
 def test_a_secret_comes_from_the_environment_and_a_value_given_by_mistake_is_not_repeated(monkeypatch):
