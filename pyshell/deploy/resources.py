@@ -145,7 +145,12 @@ def _dependencies(root: Path, options: BuildOptions, scratch: Path) -> tuple[adv
     guessed = not (options.local or options.python_versions)
     if guessed and lock:
         allowed = [t for t in targets if any(f"{t.python}.{patch}" in lock.pythons for patch in (0, 99))]
-        targets = allowed or targets
+        if allowed and (others := dict.fromkeys(t.python for t in targets if t not in allowed)):
+            targets = allowed
+            warnings.append(
+                f"the jar will not run under Python {', '.join(others)}, which {lock.file.name} does not "
+                "allow: state the workers' --python-version."
+            )
     with ThreadPoolExecutor() as pool:
         installs = {
             t: pool.submit(install, requirements, t, scratch / t.name, options.local, lock) for t in targets

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyshell.deploy.dependencies import install, requirements_file
+from pyshell.deploy.locks import read_lock
 from pyshell.deploy.moving_over import for_older_topology, replacement
 from pyshell.deploy.resources import PACKAGE
 from pyshell.deploy.targets import local_target
@@ -26,11 +27,12 @@ def load_project(file: Path, args: Sequence[str] = (), project: Path | None = No
         try:
             return load_topology(file, args, root)
         except ModuleNotFoundError:
-            if not (requirements := requirements_file(root)):
+            folder = Path(tempfile.mkdtemp(prefix="pyshell-"), "local")
+            atexit.register(shutil.rmtree, folder.parent, ignore_errors=True)
+            requirements, lock = requirements_file(root), read_lock(root, folder.parent)
+            if not (requirements or lock):
                 raise
-        folder = Path(tempfile.mkdtemp(prefix="pyshell-"), "local")
-        atexit.register(shutil.rmtree, folder.parent, ignore_errors=True)
-        install(requirements, local_target(), folder, prefer_cache=True)
+        install(requirements, local_target(), folder, prefer_cache=True, lock=lock)
         site.addsitedir(str(folder / "tree"))
         return load_topology(file, args, root)
     except Exception as error:

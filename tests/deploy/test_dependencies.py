@@ -13,7 +13,7 @@ from pyshell.deploy.dependencies import install, requirements_file
 from pyshell.deploy.resources import BuildOptions, write_resources
 from pyshell.deploy.targets import worker_targets
 from pyshell.deploy.uv import run_uv
-from tests.support.projects import write_files, write_wheel
+from tests.support.projects import TOPOLOGY, pyshell, write_files, write_wheel
 
 LINUX = "x86_64-manylinux_2_28"
 CODECS = {"ormsgpack", "ujson"}
@@ -199,7 +199,11 @@ def test_uv_lock_decides_the_versions_and_the_pythons_but_adds_no_development_to
     write_wheel(tmp_path / "index/model", "model", version="3.0")
     held, warnings = built({"poetry.lock": ""})
     assert held == {"3.12": ["model 2.0"], "3.13": ["model 2.0"]}
-    assert warnings == ["poetry.lock is not used: the jar's versions come from uv.lock."]
+    assert [warning.partition(":")[0] for warning in warnings] == [
+        "poetry.lock is not used",
+        "the jar will not run under Python 3.10, 3.11, 3.14, which uv.lock does not allow",
+    ]
+    assert warnings[0].endswith("the jar's versions come from uv.lock.")
 
     held, warnings = built({"pyproject.toml": PYPROJECT.format("'model', 'backport'") + more}, "3.12")
     assert held == {"3.12": ["backport 1.0", "model 2.0"]}
@@ -230,6 +234,16 @@ def test_pylock_decides_the_versions_and_its_hashes_are_checked(built, asked, tm
         built({"pylock.toml": pylock("0" * 64)}, "3.12")
     with pytest.raises(UsageError, match="as a lock file: it lacks 'lock-version'"):
         built({"pylock.toml": ""}, "3.12")
+
+
+@pytest.mark.parametrize("listed", [{}, {"requirements.txt": "model"}], ids=["alone", "with a list"])
+def test_a_topology_file_is_loaded_with_the_locked_versions(asked, tmp_path, listed):
+    digest = hashlib.sha256((tmp_path / "index/model/model-1.0-py3-none-any.whl").read_bytes()).hexdigest()
+    write_wheel(tmp_path / "index/model", "model", version="3.0")
+    source = f"import model, importlib.metadata as m\nprint('loaded', m.version('model')){TOPOLOGY}"
+    root = write_files(tmp_path / "project", {**listed, "pylock.toml": pylock(digest), "t.py": source})
+    result = pyshell("graph", "t.py", cwd=root)
+    assert (result.returncode, result.stderr) == (0, "loaded 1.0\n")
 
 
 def test_a_default_build_warns_of_differing_versions_a_skipped_lock_and_its_size(built):
