@@ -82,6 +82,8 @@ class Watch:
             )
             while self._step(seconds):
                 pass
+            if len(self._signals) < 2:  # A second Ctrl-C asks for just this.
+                self._fail_if_cut_short()
         finally:
             self._end_processes()
             for number, handler in handlers.items():
@@ -124,6 +126,12 @@ class Watch:
             elif seconds is not None and now - self._started_at >= seconds:
                 self._stop(f"Stopped after {seconds:g} s.")
         return True
+
+    def _fail_if_cut_short(self) -> None:
+        if names := sorted(
+            {each.component for each in self._connected if each.pid and not each.accounted_for}
+        ):
+            self._fail(f"Time ran out before close() had returned in {', '.join(map(repr, names))}.")
 
     def _read(self, key: selectors.SelectorKey) -> None:
         if key.fileobj is self._listener:
