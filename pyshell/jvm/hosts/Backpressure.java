@@ -45,7 +45,7 @@ class Backpressure {
     }
 
     private static Backpressure find(TopologyContext context, Object collector) {
-        for (Object outer = collector; outer != null; outer = field(outer, "delegate")) {
+        for (Object outer = collector; outer != null; outer = delegate(outer)) {
             Object executor = field(outer, "executor");
             if (executor != null) {
                 return new OfStorm2(context, executor);
@@ -54,6 +54,11 @@ class Backpressure {
         LoggerFactory.getLogger(Backpressure.class)
             .warn("The queues of {} have no limit in bytes under this Storm", context.getThisComponentId());
         return new Backpressure();
+    }
+
+    private static Object delegate(Object collector) {
+        Object inner = field(collector, "delegate");
+        return inner == null ? field(collector, "_delegate") : inner; // As Storm 2.0 spells it.
     }
 
     private static Object field(Object owner, String name) {

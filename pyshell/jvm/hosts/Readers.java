@@ -10,7 +10,6 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import org.apache.storm.Thrift;
 import org.apache.storm.generated.ComponentObject;
 import org.apache.storm.generated.Grouping;
 import org.apache.storm.generated.JavaObject;
@@ -80,7 +79,11 @@ final class Readers {
     private static <T> T ours(Class<T> kind, JavaObject described, byte[] serialised) {
         Object found = null;
         if (described != null && described.get_full_class_name().equals(kind.getName())) {
-            found = Thrift.instantiateJavaObject(described);
+            try { // Not by Storm's own helper, which Storm 1 lacks.
+                found = kind.getConstructor(String.class).newInstance(described.get_args_list().get(0).get_string_arg());
+            } catch (ReflectiveOperationException error) {
+                throw new IllegalArgumentException("Cannot build " + described, error);
+            }
         } else if (mentions(serialised, kind)) {
             found = Utils.javaDeserialize(serialised, Object.class);
         }
