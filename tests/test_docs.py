@@ -1,4 +1,7 @@
-"""Runs the manual. A page's `python` blocks run in order as one module, each followed by its tests."""
+"""Runs the manual. A page's `python` blocks run in order as one module, each followed by its tests.
+
+The tutorial's blocks have titles, and test_tutorial.py runs them.
+"""
 
 import inspect
 import re
@@ -30,7 +33,7 @@ def run_page(page, request):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if "```python" in page.read_text(encoding="utf-8")],
+    [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_the_snippets_run(page, request, tmp_path, monkeypatch):
