@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 STORM_LINES ?= 1.2 2.4 2.7
 PYTHONS ?= 3.10 3.14
 
-.PHONY: run test test-quick test-pythons test-long test-matrix bench lint lock
+.PHONY: run test test-quick test-pythons test-long test-matrix bench lint docs lock
 
 run: $(INSTALLED)
 	$(BIN)/pyshell run examples/wordcount/topology.py
@@ -39,12 +39,19 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: .venv/docs-installed
+	$(BIN)/mkdocs build --strict
+
 lock: $(INSTALLED)
 	$(BIN)/python tools/lock.py $(or $(LOCKS),pyshell/jvm/locks/*.lock tests/support/locks/*.lock benchmarks/*.lock)
 
 $(INSTALLED): setup.cfg
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/docs-installed: $(INSTALLED)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[docs]"
 	touch $@
 
 .PRECIOUS: .venv/pythons/%/installed

@@ -29,8 +29,10 @@ class DRPCClient:
         UsageError: An address or the timeout is not valid.
 
     Example:
+        ```python
         with DRPCClient("drpc.example.com") as client:
             print(client.call("shout", "hello"))
+        ```
     """
 
     def __init__(

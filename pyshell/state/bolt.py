@@ -46,7 +46,7 @@ class StatefulBolt(Bolt):
     max_outbox: int = 100_000
 
     _storm: Any
-    # The test kit's.
+    # Set by StatefulHarness.
     _surroundings: Surroundings | None = None
 
     def initial_state(self) -> Any:
@@ -80,7 +80,7 @@ class StatefulBolt(Bolt):
 
     @property
     def now(self) -> float:
-        """The clock, in Unix seconds. Unlike `time.time()`, the test kit can move it."""
+        """The clock, in Unix seconds. Unlike `time.time()`, a harness can move it."""
         return float(self._storm.policy.now())
 
     @property

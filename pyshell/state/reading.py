@@ -20,7 +20,9 @@ def read_state(url: str, topology_name: str, bolt_name: str) -> Iterator[tuple[A
         StoreError: The store cannot be reached.
 
     Example:
-        `totals = dict(read_state("sqlite:///state.db", "orders", "totals"))`
+        ```python
+        totals = dict(read_state("sqlite:///state.db", "orders", "totals"))
+        ```
     """
     from pyshell.state.catalog import StoredBolt, connect  # Slow to import, and few need it.
 
