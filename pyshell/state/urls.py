@@ -48,4 +48,12 @@ def parse_url(url: object) -> Address:
             passwords[unquote(name)] = unquote(value)
         else:
             options.append(option)
-    return Address(f"{scheme}://{user}{at}{place}{'?' if options else ''}{'&'.join(options)}", passwords)
+    shown = f"{scheme}://{user}{at}{place}{'?' if options else ''}{'&'.join(options)}"
+    # PostgreSQL would refuse these too, but its error would quote the password, or the part after an &.
+    stray = any("=" not in option and not option.startswith("{secret") for option in options)
+    if stray or "password=" in shown.lower():
+        raise UsageError(
+            "A store's URL ends in ?NAME=VALUE&NAME=VALUE, with names in lower case. "
+            "Write an & that is part of a value as %26."
+        )
+    return Address(shown, passwords)
