@@ -350,3 +350,13 @@ def test_emit_takes_its_values_by_name(base, harness):
     echo = harness(Echo(), ["word"])
     echo.feed(["hello"])
     assert echo.values() == [["hello"]]
+
+
+def test_the_harness_shows_the_state_of_a_key_that_is_a_tuple():
+    class Last(StatefulBolt):
+        def process(self, tup):
+            self.state = tup["amount"]
+
+    bolt = StatefulHarness(Last(), ["place", "amount"], key="place")
+    bolt.feed([("fr", ("paris", 1)), 5])
+    assert bolt.states == {("fr", ("paris", 1)): 5}
