@@ -16,7 +16,7 @@ from typing import Any, NoReturn, Protocol
 
 from ujson import dumps
 
-from pyshell.errors import ProtocolError, StormWentAwayError, UsageError
+from pyshell.errors import ProtocolError, StormWentAwayError
 from pyshell.protocol.agreement import packed_wire
 from pyshell.protocol.handshake import Handshake
 from pyshell.protocol.json_wire import JsonWire
@@ -95,8 +95,8 @@ class Process:
                 loop = load(session.handshake.context.component_id)._attach(session)
                 loop.start()
                 if patched := green_threads_problem():
-                    if session.launched:
-                        raise UsageError(patched)
+                    if session.launched:  # An orderly end would wait on patched locks, and can abort.
+                        self._end_at_once(patched)
                     session.reporter.warn_once(patched)  # A script that manages all the same goes on.
                 self._loop = loop
                 while True:
@@ -126,7 +126,7 @@ class Process:
         self._pipes.capture.forward_to(self._show_output)
         logging.getLogger().addHandler(StormHandler(session.reporter))
         apply_log_settings(session.handshake)
-        watchdog = Watchdog(session, self._dump_to, self._on_stall)
+        watchdog = Watchdog(session, self._dump_to, self._end_at_once)
         threading.Thread(target=session.outbox.flush_in_background, name="pyshell-flush", daemon=True).start()
         threading.Thread(target=self._watch, args=(watchdog,), name="pyshell-watchdog", daemon=True).start()
 
@@ -149,7 +149,7 @@ class Process:
         if self._loop is not None:
             self._session.reporter.mirror("status", busy=self._session.busy, **self._loop.status())
 
-    def _on_stall(self, report: str) -> None:
+    def _end_at_once(self, report: str) -> NoReturn:
         self._report_crash(report)
         self._ending.end_children()
         os._exit(1)
