@@ -15,8 +15,8 @@ BLOCK = re.compile(
     r'^```(?:python title="(?P<file>\S+?)(?P<add> \(add at the end\))?"|console)\n(?P<text>.*?)^```$',
     re.MULTILINE | re.DOTALL,
 )
-# Times, sizes, busy shares and the ids of tasks and topologies differ from run to run.
-VARYING = re.compile(r"[\d.,]+ ?(?:µs|ms|s|kB|MB|bytes|%)(?!\w)|(?<=shop-)[\d-]+|(?<=[a-z]:)\d+(?=[ \]])")
+# Times, sizes, busy shares, the topology's id and the limit on messages in flight differ from run to run.
+VARYING = re.compile(r"[\d.,]+ ?(?:µs|ms|s|kB|MB|bytes|%)(?!\w)|(?<=shop-)[\d-]+|(?<=in_flight_limit: )\d+")
 
 
 def comparable(text):
