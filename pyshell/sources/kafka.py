@@ -32,7 +32,17 @@ _logger.addFilter(lambda record: not record.getMessage().startswith("FAIL "))
 
 
 class KafkaRecord(NamedTuple):
-    """`value` is None for a tombstone. `timestamp` is in seconds."""
+    """What `KafkaSpout.decode` gets.
+
+    Attributes:
+        value: The record's value, or None for a tombstone.
+        key: Its key, if it has one.
+        topic: The topic's name.
+        partition: The partition's number.
+        offset: Its offset there.
+        timestamp: Its time in Unix seconds, if it has one.
+        headers: Pairs of a name and a value.
+    """
 
     value: bytes | None
     key: bytes | None = None
@@ -44,13 +54,26 @@ class KafkaRecord(NamedTuple):
 
 
 class KafkaSpout(BrokerSpout):
-    """Reads topics in a consumer group, and commits an offset once all before it are settled.
+    """Reads topics in a consumer group, and commits an offset once all before it are acked or given up.
+
+    It needs `confluent-kafka`. Each argument may also be an attribute, set on the class or in `initialize`.
 
     Args:
         servers: The bootstrap servers, as "HOST:PORT,HOST:PORT".
         topics: A topic's name, or several.
         group: The consumer group, which keeps the offsets.
         client_config: Further settings of librdkafka.
+
+    Example:
+        ```python
+        class Clicks(KafkaSpout):
+            outputs = ["url"]
+
+            def decode(self, record):
+                return [json.loads(record.value)["url"]]
+
+        topology.spout("clicks", Clicks("localhost:9092", "clicks", group="ranking"))
+        ```
     """
 
     outputs: Sequence[Any] = ["value"]
@@ -69,7 +92,13 @@ class KafkaSpout(BrokerSpout):
         self._set(servers=servers, topics=topics, group=group, client_config=client_config)
 
     def decode(self, record: KafkaRecord, /) -> Sequence[Any] | None:
-        """The values to emit, or None to skip the record. By default its value as UTF-8 text."""
+        """Returns the values to emit, or None to skip the record. By default its value as UTF-8 text.
+
+        An error of bad data, such as ValueError or KeyError, gives the record up. Any other is retried.
+
+        Args:
+            record: The record.
+        """
         return [None if record.value is None else record.value.decode()]
 
     def _make_policy(self, loop: SpoutLoop) -> KafkaReader:

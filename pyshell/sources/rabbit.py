@@ -24,7 +24,15 @@ RECONNECT = Backoff(first=0.5, cap=5.0)
 
 
 class RabbitDelivery(NamedTuple):
-    """`properties` is pika's BasicProperties."""
+    """What `RabbitSpout.decode` gets.
+
+    Attributes:
+        body: The message's body.
+        routing_key: The key that it was published with.
+        exchange: The exchange that it was published to.
+        redelivered: Whether the broker may have delivered it before.
+        properties: pika's `BasicProperties`.
+    """
 
     body: bytes
     routing_key: str = ""
@@ -42,6 +50,7 @@ class RabbitSpout(BrokerSpout):
 
     Attributes:
         delivery_limit: The limit that a quorum queue has, or None if it has none. The broker does not say.
+            Default: 20.
     """
 
     outputs: Sequence[Any] = ["body"]
@@ -53,7 +62,13 @@ class RabbitSpout(BrokerSpout):
         self._set(url=url, queue=queue)
 
     def decode(self, delivery: RabbitDelivery, /) -> Sequence[Any] | None:
-        """The values to emit, or None to skip the message. By default its body as UTF-8 text."""
+        """Returns the values to emit, or None to skip the message. By default its body as UTF-8 text.
+
+        An error of bad data, such as ValueError or KeyError, gives the message up. Any other is retried.
+
+        Args:
+            delivery: The message.
+        """
         return [delivery.body.decode()]
 
     def _make_policy(self, loop: SpoutLoop) -> RabbitReader:

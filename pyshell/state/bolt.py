@@ -24,8 +24,8 @@ class StatefulBolt(Bolt):
 
     Attributes:
         state_ttl: Seconds after its last change until a key's state is forgotten, or None for never.
-        state_cache_bytes: How much memory a task spends on states that it may need again.
-        max_outbox: How many of a task's emits may be undelivered before it waits for its readers.
+        state_cache_bytes: How much memory a task spends on states that it may need again. Default: 16 MiB.
+        max_outbox: How many of a task's emits may be undelivered before it waits. Default: 100,000.
 
     Example:
         ```python

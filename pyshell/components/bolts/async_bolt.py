@@ -13,7 +13,7 @@ class AsyncBolt(Bolt):
     An input is acked when its task returns. Any hook may be `async def`, and all share one event loop.
 
     Attributes:
-        concurrency: The most tasks at once. Further input waits in Storm.
+        concurrency: The most tasks at once. Further input waits in Storm. Default: 100.
         timeout: Seconds until a task is cancelled and its input is failed. By default `extend_timeouts_for`,
             or else the message timeout.
 

@@ -20,10 +20,10 @@ class BatchingBolt(Bolt):
     """Gathers inputs into batches, and calls `process_batch` when one is full or old, or on a tick.
 
     Attributes:
-        batch_size: A batch is processed when it has this many inputs.
+        batch_size: A batch is processed when it has this many inputs. By default there is no limit.
         secs_between_batches: A batch is processed this long after its first input. Default: 1 if the bolt
             gets no ticks.
-        ticks_between_batches: All batches are processed on the tick after this many have gone by.
+        ticks_between_batches: All batches are processed on the tick after this many. Default: 1.
 
     Example:
         ```python
@@ -81,7 +81,7 @@ class TicklessBatchingBolt(BatchingBolt):
     """A `BatchingBolt` that ignores ticks.
 
     Attributes:
-        secs_between_batches: A batch is processed this long after its first input.
+        secs_between_batches: A batch is processed this long after its first input. Default: 2.
     """
 
     secs_between_batches: float | None = 2.0

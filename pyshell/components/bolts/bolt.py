@@ -19,10 +19,11 @@ class Bolt(Component):
     """Processes tuples, and may emit new ones. Subclass it and write `process`.
 
     Attributes:
-        auto_anchor: Whether emits are anchored to the input that is being processed.
-        auto_ack: Whether an input is acked when `process` returns. Turn it off to ack it later yourself.
-        auto_fail: Whether an input is failed when `process` raises.
+        auto_anchor: Whether emits are anchored to the input that is being processed. Default: True.
+        auto_ack: Whether an input is acked when `process` returns. Default: True.
+        auto_fail: Whether an input is failed when `process` raises. Default: True.
         extend_timeouts_for: For how many seconds after its arrival an input is kept from timing out.
+            By default only the message timeout applies.
 
     Example:
         ```python

@@ -35,9 +35,10 @@ class WindowedBolt(Bolt):
         window_seconds: The size of a window, in seconds.
         slide: The step between windows, in the same unit. By default the size, so that they do not overlap.
         time_field: The field with the event time. Without it, a tuple's time is when it arrives.
-        lag: With `time_field`, by how many seconds tuples may be out of order.
+        lag: With `time_field`, by how many seconds tuples may be out of order. Default: 0.
         late_stream: With `time_field`, a stream for late tuples. Without it they are reported and dropped.
         max_wait: By count or by event time, the most seconds that a tuple waits for its windows to fill.
+            The default is derived from the message timeout.
 
     Example:
         ```python

@@ -61,7 +61,7 @@ class InFlightLimit:
 
     Args:
         timeout: The message timeout, in seconds.
-        least: A floor that always holds.
+        least: The lowest limit, which always holds.
         most: A ceiling that always holds, also against `least`.
         wanted: How many the bolts need before they ack any. It gives way if it floods a slow bolt.
     """

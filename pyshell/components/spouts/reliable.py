@@ -20,15 +20,15 @@ class ReliableSpout(Spout):
     The messages are kept in memory, so they are lost with the process unless the source can be read again.
 
     Attributes:
-        max_fails: How many replays a message gets before it is given up. None never gives up.
-        backoff: The wait before each replay. A number is the first wait in seconds.
-        max_pending: How many messages may be kept. At the limit, the spout reads no more.
-        max_pending_bytes: The same limit in bytes of encoded values. Half of them may be in flight.
+        max_fails: How many replays a message gets before it is given up. By default it never is.
+        backoff: The wait before each replay. A number is the first wait in seconds. Default: `Backoff()`.
+        max_pending: How many messages may be kept. At the limit, the spout reads no more. Default: 10,000.
+        max_pending_bytes: The same limit in encoded bytes, of which half may be in flight. Default: 128 MiB.
         dead_letter_stream: The stream for messages that are given up.
         time_field: For stateful bolts, the field with the event time: Unix seconds or an aware datetime.
-        lag: By how many seconds one sequence's event times may be out of order.
-        idle_after: After how many seconds with nothing to read a sequence stops holding event time back.
-        idle_follows_clock: Whether an idle sequence's event time moves on with the clock.
+        lag: By how many seconds one sequence's event times may be out of order. Default: 0.
+        idle_after: Seconds with nothing to read until a sequence stops holding event time back. Default: 60.
+        idle_follows_clock: Whether an idle sequence's event time moves on with the clock. Default: False.
 
     Example:
         ```python
