@@ -33,6 +33,28 @@ class AsTold(KafkaBolt):
 
 
 @pytest.mark.long
+def test_encode_chooses_the_value_key_headers_and_topic(kafka):
+    own, other = kafka.topic(), kafka.topic()
+    with BoltHarness(AsTold(kafka.servers, own), ["message"]) as bolt:
+        for message in (
+            "né",
+            None,
+            b"\xff",
+            {"value": None, "key": "gone", "headers": [["a", b"1"], ["a", None]]},
+        ):
+            bolt.feed([message])
+        bolt.feed([{"value": "x", "key": b"k", "headers": {"b": "2"}, "topic": other}])
+        bolt.wait_until_settled(60)
+        assert len(bolt.acked) == 5
+    assert read_topic(kafka, own) == [
+        ("né".encode(), None, []),
+        (b"\xff", None, []),
+        (None, b"gone", [("a", b"1"), ("a", None)]),
+    ]
+    assert read_topic(kafka, other) == [(b"x", b"k", [("b", b"2")])]
+
+
+@pytest.mark.long
 def test_by_default_fields_become_json_and_lone_text_stays_as_it_is(kafka):
     topic, inputs = kafka.topic(), {"rows": ["the day", "sale"], "lines": ["line"]}
     with BoltHarness(KafkaBolt(kafka.servers, topic), inputs) as bolt:
