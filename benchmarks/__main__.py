@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from benchmarks import async_bolt, chart, drpc, pipes, real_storm, state
+from benchmarks import async_bolt, chart, drpc, pipes, real_storm, state, windows
 from benchmarks.setting import HERE, RELEASED, alternate, print_table
 
 OVER_PIPES = ["pyshell", "no checks", "pystorm", "storm.py"]
@@ -58,6 +58,7 @@ PARTS = {
     "memory": memory,
     "async": asynchronous,
     "state": state.compare,
+    "windows": windows.compare,
     "drpc": calls,
     "callgrind": instructions,
 }
