@@ -164,7 +164,6 @@ def test_a_header_name_that_is_not_utf8_is_reported_and_its_record_is_read(kafka
         assert spout.values()[-2:] == [["b"], ["c"]] and "20) without its headers" in spout.errors[0]
 
 
-@pytest.mark.parametrize("kafka", ["stand-in"], indirect=True)
 def test_a_fatal_error_ends_the_spout(kafka):
     topic = kafka.topic()
     kafka.publish(topic, "a")
@@ -190,7 +189,6 @@ def test_the_client_config_may_name_a_secret(kafka):
         first(spout, 1)
 
 
-@pytest.mark.parametrize("kafka", ["stand-in"], indirect=True)
 def test_the_lag_is_a_metric_that_also_rises_while_the_spout_is_paused(kafka, monkeypatch):
     monkeypatch.setattr("pyshell.sources.kafka.LAG_SECONDS", 0.05)
     topic = kafka.topic(partitions=2)
