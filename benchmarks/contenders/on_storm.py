@@ -18,7 +18,9 @@ def component(role, ours):
     return ShellComponent(PEER, role, outputs=ours.outputs)
 
 
-topology = Topology("benchmark", {"topology.testing.always.try.serialize": False})
+# The slowest contenders take more than the default timeout for 1,000 pending vectors.
+config = {"topology.testing.always.try.serialize": False, "topology.message.timeout.secs": 300}
+topology = Topology("benchmark", config)
 if WORK == "words":
     sentences = topology.spout("spout", component("spout", Sentences()))
     words = topology.bolt("split", component("split", Split()), inputs=sentences.shuffle())
