@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pyshell import StatefulBolt, UsageError, read_state
+from pyshell import StatefulBolt, StoreError, UsageError, read_state
 from pyshell.protocol.keys import key_hash
 from pyshell.protocol.packed_values import pack, unpack
 from pyshell.state import seen
@@ -171,6 +171,18 @@ def mended_once_reported(harness, mend):
     return lambda: thread.join() or acked
 
 
+def test_a_postgresql_that_is_away_stops_acks_is_reported_and_loses_nothing(postgres):
+    harness = totals(postgres.url(postgres.database()))
+    first = harness.feed(["a", 1])
+    postgres.kill()
+    acked_meanwhile = mended_once_reported(harness, postgres.start)
+    second = harness.feed(["a", 2])
+    assert acked_meanwhile() == [first]
+    assert (harness.acked, harness.values()) == ([first, second], [["a", 1], ["a", 3]])
+    assert "acks nothing, and keeps trying" in harness.errors[0]
+    assert "hunter" not in str(harness.errors + harness.logs)
+
+
 def test_a_full_store_stops_acks_is_reported_and_loses_nothing(tmp_path, monkeypatch):
     harness = totals(f"sqlite:///{tmp_path}/state.db")
     first, database, full = harness.feed(["a", 1]), harness._database, [True]
@@ -188,6 +200,12 @@ def test_a_full_store_stops_acks_is_reported_and_loses_nothing(tmp_path, monkeyp
     assert acked_meanwhile() == [first]
     assert harness.acked == [first, second] and sorted(harness.states.values()) == [1, 2]
     assert "disk is full" in harness.errors[0]
+
+
+def test_a_wrong_password_is_not_shown(postgres):
+    with pytest.raises(StoreError, match="password authentication failed") as refusal:
+        list(read_state(postgres.url(password="not-the-one"), "test", "bolt"))
+    assert "not-the-one" not in str(refusal.value) and refusal.value.__suppress_context__
 
 
 def test_reading_makes_no_file_and_names_the_bolts_that_there_are(tmp_path):
