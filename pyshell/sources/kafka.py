@@ -275,8 +275,11 @@ class KafkaReader(BrokerReader):
         for key, partition in self._partitions.items():
             offset = partition.settled_up_to()
             if offset != partition.stored:
+                metadata = [self.stamper.metadata(partition)] if self.stamper else []
                 try:
-                    self._consumer.store_offsets(offsets=[self._kafka.TopicPartition(*key, offset)])
+                    self._consumer.store_offsets(
+                        offsets=[self._kafka.TopicPartition(*key, offset, *metadata)]
+                    )
                     partition.stored = offset
                 except self._kafka.KafkaException as error:
                     # The partition is gone, and the next poll will say so.
@@ -287,7 +290,11 @@ class KafkaReader(BrokerReader):
         for each in partitions:
             self._partitions[each.topic, each.partition] = Partition(each.topic, each.partition)
         if self.stamper:
-            self.stamper.assign([self._partitions[each.topic, each.partition] for each in partitions])
+            with suppress(self._kafka.KafkaException):  # Their next records will tell the time.
+                partitions = consumer.committed(partitions, timeout=5) if partitions else []
+            self.stamper.assign(
+                {self._partitions[each.topic, each.partition]: each.metadata for each in partitions}
+            )
         self._paused = None
 
     def _on_revoke(self, consumer: Any, partitions: list[Any]) -> None:

@@ -4,6 +4,8 @@
    never acked, raises no floor.
 2. Its name has the topic's id, since a topic that is made anew starts at offset 0 again.
 3. Every task lists every partition, so that one which nobody reads yet holds event time back.
+4. A partition's times are committed with its offset. Otherwise its next reader would know no time, and would
+   hold all windows open, until a new record came.
 """
 
 from __future__ import annotations
@@ -21,6 +23,8 @@ from pyshell.components.stamps import ELSEWHERE, RETIRED, Report
 from pyshell.runtime.session import Shutdown
 
 REFRESH_SECONDS = 2.0
+# An offset's metadata: the watermark, and the last record's time. Other programs may write something else.
+_TIMES = re.compile(r"pyshell (-inf|[-+.e0-9]+) (-inf|[-+.e0-9]+)")
 
 
 class KafkaStamper(Stamper):
@@ -63,16 +67,23 @@ class KafkaStamper(Stamper):
             if self.cache.session.closing.wait(REFRESH_SECONDS):
                 return
 
-    def assign(self, partitions: list[Any]) -> None:
-        """On the client's thread, before their first records."""
+    def assign(self, partitions: dict[Any, str | None]) -> None:
+        """On the client's thread, before their first records. Each comes with its offset's metadata."""
         ids = {topic: self._topic_id(topic) for topic in {partition.topic for partition in partitions}}
         sequences = {each: sequence for each, sequence in self._sequences.items() if not each.ended}
-        for each in partitions:
+        for each, metadata in partitions.items():
             name = f"{self._name}/{each.topic}/{each.number}/{ids[each.topic]}"
             if each not in sequences or sequences[each].name != name:
                 sequences[each] = Sequence(name, time.time())
+                if times := _TIMES.fullmatch(metadata or ""):
+                    sequences[each].resume(*map(float, times.groups()))
         self._serials = {each: self._serials.get(each, 0) for each in sequences}
         self._sequences = sequences
+
+    def metadata(self, partition: Any) -> str:
+        """On the client's thread, for the offset that it stores now."""
+        watermark, last_time = self._sequences[partition].times(self._spout.lag, not partition.open)
+        return f"pyshell {watermark!r} {last_time!r}"
 
     def _topic_id(self, topic: str) -> str:
         from confluent_kafka import KafkaError, KafkaException, TopicCollection
@@ -97,7 +108,7 @@ class KafkaStamper(Stamper):
         if serial > self._serials[partition]:  # Otherwise it is decoded again.
             self._serials[partition] = serial
             if offset <= sequence.last_number:
-                self.assign([partition])
+                self.assign({partition: None})
                 sequence = self._sequences[partition]
         return self.sequences.open_in(sequence, offset, seconds)
 

@@ -119,6 +119,18 @@ def test_a_record_that_waits_to_be_decoded_holds_the_floor(kafka):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(("acked", "watermark"), [(3, 25), (1, 20)])
+def test_the_next_reader_of_a_partition_goes_on_from_its_time(kafka, acked, watermark):
+    topic = kafka.topic()
+    kafka.publish(topic, ["10", "20", "30"])
+    with consumer(kafka, topic, lag=5) as first:
+        first.ack(*read(first, 3)[:acked])
+    with consumer(kafka, topic, lag=5) as second:
+        wait_until(lambda: pulse(second).get(f"{topic}/0") == (None, watermark, "active"), 30)
+        assert len(read(second, 3 - acked)) == 3 - acked
+
+
+@pytest.mark.long
 def test_a_sequence_keeps_its_name_until_its_topic_is_made_anew(kafka):
     topic, admin, stamps = kafka.topic(), AdminClient(kafka.config()), []
     kafka.publish(topic, ["1", "2"])

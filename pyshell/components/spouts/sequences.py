@@ -53,6 +53,15 @@ class Sequence:
             self._newest = min(time, self._last_time)
         self._last_time = time
 
+    def times(self, lag: float, all_settled: bool) -> tuple[float, float]:
+        """What a later reader may `resume` from, if it starts at the first unsettled record."""
+        if all_settled:
+            return max(self._watermark, self._newest - lag), self._last_time
+        return self._watermark, -math.inf
+
+    def resume(self, watermark: float, last_time: float) -> None:
+        self._watermark, self._last_time = watermark, last_time
+
     def is_quiet_for(self, seconds: float) -> bool:
         return self._reported_at is not None and self._quiet >= seconds and not self.unsettled
 
