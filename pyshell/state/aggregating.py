@@ -130,7 +130,9 @@ class AggregatingBolt(TimedBolt):
             state = self._folded_by("merge", state, window[2])
         for its_start, its_end, _ in met:
             start, end = min(start, its_start), max(end, its_end)
-            self.cancel_timer(its_end, event_time=True)
+            # An older timer may also be that of a tumbling window, from before a redeploy.
+            if its_end > self._storm.policy.last_inherited_timer:
+                self.cancel_timer(its_end, event_time=True)
         self.set_timer(end, event_time=True)
         self._keep_only([*others, [start, end, self._folded_by("add", state, tup)]])
 

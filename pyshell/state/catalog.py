@@ -73,7 +73,7 @@ class StoredBolt:
 
     def items(self) -> Iterator[tuple[Any, Any]]:
         for spelling, value in self.rows():
-            key = as_key(load_state(spelling, spelling))
+            key = _hashable(as_key(load_state(spelling, spelling)))
             yield key, load_state(key, value)
 
     def rows(self) -> Iterator[Row]:
@@ -127,3 +127,8 @@ class StoredBolt:
     def _select(self, columns: str, table: str, condition: str = "true", *parameters: object) -> list[Row]:
         query = f"SELECT {columns} FROM pyshell_{table} WHERE bolt = ? AND {condition}"
         return self._database.run(lambda: self._database.rows(query, self._bolt, *parameters))
+
+
+def _hashable(key: Any) -> Any:
+    """A tuple is stored as a list, which could not be the key of a dict."""
+    return tuple(map(_hashable, key)) if isinstance(key, list | tuple) else key

@@ -73,6 +73,8 @@ class Engine:
         # Event timers fire up to here. Only when all sources have finished can it be past event time.
         self._horizon = self.event_time
         self._first_timer = [store.first_timer(WALL), store.first_timer(EVENT)]
+        # The furthest that an event timer was set ahead of its input, such as a window's size.
+        self._longest_lead = -math.inf
         self._retry_timers_at = -math.inf
         # The key's spelling, or None for a timer that has fired or was cancelled.
         self._timers: dict[tuple[int, float, bytes], bytes | None] = {}
@@ -121,6 +123,8 @@ class Engine:
             self._timers[clock, due, key] = spelling if is_set else None
             if is_set:
                 self._first_timer[clock] = min(self._first_timer[clock], due)
+                if clock == EVENT:
+                    self._longest_lead = max(self._longest_lead, due - turn.timestamp, 0)
         for emit in turn.emits:
             self._emits.append(emit)
             self._emit_bytes += len(emit[1])
@@ -135,7 +139,10 @@ class Engine:
         if status == FINISHED and self._heard != FINISHED:
             # Only the timers that exist now, since one that sets the next would never end.
             self.commit()
-            self._reach(self.store.last_timer(EVENT, self._clock() + FURTHEST_AHEAD))
+            # All of them fire, but that of an absurd time must not make the next run's inputs late.
+            furthest = self.event_time + self._longest_lead
+            believable = self._clock() if furthest == -math.inf else min(self._clock(), furthest)
+            self._reach(self.store.last_timer(EVENT, believable + FURTHEST_AHEAD))
             self._horizon = max(self._horizon, self.store.last_timer(EVENT))
         elif status != FINISHED:
             self._horizon = self.event_time

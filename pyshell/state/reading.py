@@ -8,7 +8,8 @@ from typing import Any
 def read_state(url: str, topology_name: str, bolt_name: str) -> Iterator[tuple[Any, Any]]:
     """Yields each key of a stateful bolt with its committed state, in no useful order.
 
-    The topology may be running. Then each key comes once, with a state that it had during the reading.
+    A list in a key is given as a tuple. The topology may be running. Then each key comes once, with a state
+    that it had during the reading.
 
     Args:
         url: The store. A `{secret:NAME}` in it is taken from the environment.

@@ -15,7 +15,7 @@ from pyshell.components.settings import Rule, check_settings, own_attribute
 from pyshell.components.stamps import STAMP_FIELD
 from pyshell.errors import UsageError
 from pyshell.protocol.packed_values import pack
-from pyshell.state.format import stored_key
+from pyshell.state.format import EVENT, stored_key
 from pyshell.state.policy import Keyed
 from pyshell.state.timed import TimedBolt
 from pyshell.state.turn import Turn
@@ -45,6 +45,7 @@ class Timed(Keyed):
                 f"Only some spouts above {type(self.bolt).__name__} have a time_field. The others' tuples "
                 "get the time of their arrival, which is wrong while a backlog is read."
             )
+        self.last_inherited_timer = self.engine.store.last_timer(EVENT)
         self.loop.metrics.build_in(Counter, "state.late", lambda: self.late)
 
     def part(self, time: float) -> Turn:

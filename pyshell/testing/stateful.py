@@ -88,7 +88,7 @@ class StatefulHarness(BoltHarness[StatefulT]):
     def states(self) -> dict[Any, Any]:
         """Each key's committed state. A list in a key is given as a tuple."""
         stored = StoredBolt(self._database, *self._identity[:2], now=self._start_time + self.now)
-        return {_hashable(key): state for key, state in stored.items()}
+        return dict(stored.items())
 
     def replay(self, tup: Tuple) -> Tuple:
         """Hands the bolt an input again, as after a fail or a timeout, and returns the new one.
@@ -200,7 +200,3 @@ class StatefulHarness(BoltHarness[StatefulT]):
                 self._host.emits.append(Emit(unpack(values), stream, tup_id=stamp[1]))
                 self._outbox.acked(part)
         return len(self._host.emits) > before
-
-
-def _hashable(key: Any) -> Any:
-    return tuple(map(_hashable, key)) if isinstance(key, list | tuple) else key

@@ -97,8 +97,23 @@ def test_windows_that_are_open_when_the_size_changes_close_as_they_are():
     bolt.feed(["a", 101, 2])
     bolt.restart(Collect(session_gap=20))
     bolt.feed(["a", 100, 3])
+    bolt.feed(["a", 105, 4])
     bolt.finish()
-    assert sorted(bolt.values()) == [["a", 0, 120, [2]], ["a", 60, 120, [1]], ["a", 100, 120, [3]]]
+    assert sorted(bolt.values()) == [["a", 0, 120, [2]], ["a", 60, 120, [1]], ["a", 100, 125, [3, 4]]]
+
+
+@pytest.mark.parametrize("size", [60, 7 * 86400])
+def test_a_wrong_time_in_a_finished_run_makes_nothing_late_in_the_next(size):
+    bolt = start(Collect(window_seconds=size))
+    bolt.feed(["a", 5, 1])
+    bolt.feed(["a", 1000 * 86400, 2])
+    bolt.advance_event_time(5)
+    bolt.finish()
+    bolt.restart(Collect(window_seconds=size))
+    bolt.feed(["a", 6, 3])
+    bolt.feed(["a", size, 4])
+    bolt.finish()
+    assert ([ids for *_, ids in bolt.values()], bolt.values("late")) == ([[1], [2], [4]], [["a", 6, 3]])
 
 
 def test_an_input_reads_only_its_own_window_however_many_are_open(mocker):
