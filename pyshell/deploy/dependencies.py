@@ -107,14 +107,13 @@ def _our_requirements(requirements: Path | None) -> list[str]:
     offered = set(ours.metadata.get_all("Provides-Extra") or ())
     if unknown := asked - offered - {""}:
         raise UsageError(
-            f"pyshell has no extra {min(unknown)!r}: it has {', '.join(sorted(offered - {'dev'}))}."
+            f"pyshell has no extra {min(unknown)!r}: it has {', '.join(sorted(offered - {'dev', 'docs'}))}."
         )
     needed = []
     for requirement in map(Requirement, ours.requires or ()):
         marker = str(requirement.marker)
-        if (
-            requirement.name == "ormsgpack"
-        ):  # Any pin of the user's stands: with an old one, workers use JSON.
+        # Any pin of the user's stands: with an old one, workers use JSON.
+        if requirement.name == "ormsgpack":
             needed.append(requirement.name)
         elif requirement.name in CODECS or any(f'extra == "{extra}"' in marker for extra in asked - {"dev"}):
             requirement.marker = None
