@@ -52,7 +52,10 @@ def _metrics(row: Counts) -> Iterator[str]:
         stem, _, part = name.rpartition(".")
         if name.startswith("pyshell.process.") or (ours and not any(values)):
             continue
-        if stem not in timers or part not in ("count", "mean"):
+        if ours and part == "micros":
+            totals = (_duration(value / 1e6) for value in values)
+            yield f"{stem.removeprefix('pyshell.')}.time: {' | '.join(totals)}"
+        elif stem not in timers or part not in ("count", "mean"):
             unit: Callable[[float], str] = _size if ours and name.endswith("bytes") else _number
             yield f"{name.removeprefix('pyshell.')}: {' | '.join(map(unit, values))}"
         elif part == "mean":

@@ -60,11 +60,13 @@ def test_the_table_shows_times_and_sizes_in_units_that_a_person_reads(capsys, mo
         "lookup.mean": [0.000_720, 0.999_9],
         "pyshell.cached.bytes": [2_500_000],
         "pyshell.process.micros": [720, 1151],
+        "pyshell.state.commit.micros": [4752, 7_561_000],
         "users": [1_234_567.8],
     }
     assert shown(capsys, Counts("b", 2, 0, 9, 0, metrics, busy=0.934, seconds_per_input=0.012_34)) == [
         "b 2 0 9 0 93% 12.3 ms lookup: 12,000 × 720 µs | 3 × 1 s",
         "cached.bytes: 2.5 MB",
+        "state.commit.time: 4.75 ms | 7.56 s",
         "users: 1,234,568",
     ]
 
