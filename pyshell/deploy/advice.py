@@ -24,6 +24,7 @@ _MOST_FILES_SEEN = 2000
 # With the start of its body, as code that only handles keys has the heading alone. JSON spells a newline \n.
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+([\w+/]{20}|[\w-]+: )")
 _KEY_STORES = (".p12", ".pfx", ".ppk")
+_SQLITE = b"SQLite format 3\0"
 
 
 def private_keys(project: Mapping[str, Path]) -> Iterator[str]:
@@ -34,6 +35,17 @@ def private_keys(project: Mapping[str, Path]) -> Iterator[str]:
                 yield (
                     f"{name} holds a private key, which anyone who can read the jar will have: "
                     "list it in .pyshellignore, and pass the key with --secret."
+                )
+
+
+def state_stores(project: Mapping[str, Path]) -> Iterator[str]:
+    """A warning for each SQLite store that a local run has left in the project."""
+    for name, path in project.items():
+        with suppress(OSError), path.open("rb") as file:
+            if file.read(len(_SQLITE)) == _SQLITE and b"CREATE TABLE pyshell_" in file.read(2**16):
+                yield (
+                    f"{name} is a state store. The workers do not use the jar's copy, and anyone who can "
+                    "read the jar will have its data: list it in .pyshellignore."
                 )
 
 

@@ -122,6 +122,7 @@ def gather_resources(
         contents.parts[0].warnings.extend(missing_imports(project, importable))
     if not options.local:
         contents.parts[0].warnings.extend(advice.private_keys(project))
+        contents.parts[0].warnings.extend(advice.state_stores(project))
     contents.parts[0].warnings.extend(warnings)
     contents.add("pyshell", ["launcher", "worker side"], ours)
     for target, tree in trees.items():

@@ -1,12 +1,17 @@
 import json
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
+from pyshell.state.database import open_database
+from pyshell.state.store import Identity, Store
+from pyshell.state.urls import parse_url
 from tests.support.local import run_local
 from tests.support.projects import TOPOLOGY, pyshell, write_files, write_wheel
 
@@ -88,6 +93,16 @@ def test_an_option_meant_for_the_topology_file_is_pointed_past_the_dashes(tmp_pa
     result = pyshell("jar", "topology.py", "--top", "3", cwd=tmp_path)
     assert result.returncode == 2
     assert "go after `--`" in result.stderr
+
+
+def test_a_build_warns_of_a_state_store_and_not_of_another_database(tmp_path):
+    write_files(tmp_path, {"topology.py": TOPOLOGY, "notes.sql": "CREATE TABLE pyshell_notes (text TEXT)"})
+    with closing(open_database(parse_url(f"sqlite:///{tmp_path}/state.db"))) as database:
+        Store(database, Identity("shop", "totals", "shop-1-1"), pytest.fail).join(0, None)
+    with closing(sqlite3.connect(tmp_path / "places.db")) as other:
+        other.execute("CREATE TABLE places (name TEXT)")
+    (warning,) = pyshell("jar", "topology.py", *QUICK, cwd=tmp_path).stderr.splitlines()
+    assert warning.startswith("Warning: state.db is a state store.")
 
 
 def test_a_build_warns_of_private_keys_and_of_large_files_that_git_ignores(tmp_path):
