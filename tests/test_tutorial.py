@@ -70,7 +70,7 @@ def test_a_new_user_can_follow_the_tutorial_and_sees_what_it_shows(tmp_path, clu
     }
     terminal = Terminal(shop, environment)
     page = PAGE.read_text(encoding="utf-8")
-    page = page.replace("localhost:6627", cluster.address).replace("3.12", cluster.python_version)
+    page = page.replace("localhost:6627", cluster.address)
     with cluster.watching("shop"):
         for block in BLOCK.finditer(page):
             if block["file"]:
