@@ -7,6 +7,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.indexes, navigation.sections, search.highlight]
+extra_css: [site.css]
 
 validation:
   omitted_files: warn
