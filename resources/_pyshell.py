@@ -24,7 +24,7 @@ bypassed: "set[str]" = set()
 
 
 class BundledFinder:
-    """Looks past the stand-ins that lie beside this file, to the packages that they stand for."""
+    """Imports the bundled packages, in place of the stubs with their names beside this file."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> "Optional[ModuleSpec]":  # noqa: UP045
@@ -65,7 +65,8 @@ def activate() -> "dict[str, Any]":
     installed = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
     position = min(installed, default=len(sys.path))
     sys.path[position:position] = folders
-    bypassed.update(set(manifest["stand_ins"]) - {"pyshell"})  # Whose stand-in has work of its own.
+    # Skip pyshell: its stub also redirects stdout.
+    bypassed.update(set(manifest["stand_ins"]) - {"pyshell"})
     sys.meta_path.insert(0, BundledFinder())
     site.addsitedir(folders[-1])  # For its .pth files.
     programs = os.path.join(folders[-1], "bin")
@@ -110,7 +111,7 @@ def describe_mismatch(target: str) -> str:
 
 
 def stand_in_for(name: str) -> None:
-    """Swaps the calling stand-in for the bundled package, so that a plain script can import in any order."""
+    """Replaces the calling stub with the bundled package, so that a plain script can import in any order."""
     activate()
     under_storm = TAKEN_OVER not in os.environ and stat.S_ISFIFO(os.fstat(0).st_mode)
     bypassed.add(name)

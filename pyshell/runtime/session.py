@@ -1,4 +1,4 @@
-"""One task's conversation with its host. The test kit passes in other pipes and another clock."""
+"""One task's conversation with its host. A harness passes in other pipes and another clock."""
 
 from __future__ import annotations
 

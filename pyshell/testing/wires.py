@@ -1,4 +1,4 @@
-"""The host's end of each wire. The kit's hosts think in standard multilang frames, whichever is in use."""
+"""The host's end of each wire. A harness's host uses standard multilang frames on either wire."""
 
 from __future__ import annotations
 
