@@ -37,7 +37,7 @@ from pyshell.state.aggregating import AggregatingBolt
 from pyshell.state.join import JoinBolt
 from pyshell.topology import Input, JavaComponent, JavaLong, Node, ShellComponent, Topology, load_topology
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 VERSION = tuple(map(int, __version__.split(".")[:3]))
 
 _take_over_if_greeted()

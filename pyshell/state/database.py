@@ -170,7 +170,8 @@ def open_database(address: Address, *, create: bool = True) -> Database:
         return PostgreSQL(address)
     needed = os.path.dirname(os.path.abspath(address.path)) if create else os.path.abspath(address.path)
     if not os.path.exists(needed):
-        hint = "" if os.path.isabs(address.path) else " An absolute path has four slashes: sqlite:////PATH."
+        lacks_a_slash = not os.path.isabs(address.path) and os.path.dirname(address.path)
+        hint = " An absolute path has four slashes: sqlite:////PATH." if lacks_a_slash else ""
         raise UsageError(f"The store {address.url} needs {needed}, which does not exist.{hint}")
     return SQLite(address, create)
 

@@ -227,7 +227,7 @@ class Keyed(BoltPolicy):
         now, total = self.session.clock(), sum(dropped.values())
         if total > self._under_floor and now >= self._told_at + REPORT_SECONDS:
             self._under_floor, self._told_at = total, now
-            counts = ", ".join(f"{count:,} of {name!r}" for name, count in dropped.items())
+            counts = ", ".join(f"{count:,} so far from {name!r}" for name, count in dropped.items())
             self.session.reporter.warn(
                 f"{type(self.bolt).__name__} has dropped inputs that it had passed already: {counts}. "
                 "That is right after a replay or a restart. To count them again after a rewind, use "
