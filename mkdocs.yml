@@ -57,6 +57,8 @@ nav:
   - Run:
       - packaging.md
       - deploying.md
+      - secrets.md
+      - connecting.md
       - metrics.md
       - troubleshooting.md
       - performance.md
@@ -73,6 +75,7 @@ nav:
       - reference/errors.md
       - reference/settings.md
       - reference/commands.md
+      - reference/output.md
   - Contribute:
       - contributing.md
       - architecture.md

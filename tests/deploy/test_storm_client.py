@@ -22,7 +22,7 @@ FLUX = "org.apache.storm.flux.Flux"
 
 
 def export(cluster, folder, *hosts):
-    """Follows docs/deploying.md, and returns the jar and the Flux file."""
+    """Follows docs/connecting.md, and returns the jar and the Flux file."""
     jar, flux = folder / "mixed.jar", folder / "mixed.yaml"
     merged = [f"--include-jar={each}" for each in (java_components_jar(folder), *locked("flux-2.8.3"))]
     build = ["--python-version", cluster.python_version, *merged, *hosts]
