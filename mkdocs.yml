@@ -76,6 +76,8 @@ nav:
       - reference/settings.md
       - reference/commands.md
       - reference/output.md
+      - reference/failures.md
+      - reference/flow-control.md
   - Contribute:
       - contributing.md
       - architecture.md

@@ -15,7 +15,7 @@ class Message:
     Attributes:
         id: The `tup_id` of the emit, or else a serial number.
         attempts: How often it was sent.
-        timed_out: Whether its last fail came so late that it was probably a timeout.
+        timed_out: Whether its last fail came no sooner than the timeout. Storm does not say why it failed.
         reason: Why it last failed, in words: "failed", "timed out", or what is wrong with its data.
     """
 
