@@ -78,6 +78,7 @@ nav:
       - reference/output.md
       - reference/failures.md
       - reference/flow-control.md
+      - reference/brokers.md
   - Contribute:
       - contributing.md
       - architecture.md
