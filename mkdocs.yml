@@ -79,6 +79,7 @@ nav:
       - reference/failures.md
       - reference/flow-control.md
       - reference/brokers.md
+      - reference/compatibility.md
   - Contribute:
       - contributing.md
       - architecture.md
