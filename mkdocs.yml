@@ -80,6 +80,7 @@ nav:
       - reference/flow-control.md
       - reference/brokers.md
       - reference/compatibility.md
+      - reference/wire.md
   - Contribute:
       - contributing.md
       - architecture.md

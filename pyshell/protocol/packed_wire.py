@@ -1,4 +1,4 @@
-"""The packed wire: MessagePack, with many tuples or acks to a frame. docs/architecture.md has the format."""
+"""The packed wire: MessagePack, many tuples or acks to a frame. docs/reference/wire.md has the format."""
 
 from __future__ import annotations
 
