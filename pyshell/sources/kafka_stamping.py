@@ -25,6 +25,7 @@ from pyshell.runtime.session import Shutdown
 REFRESH_SECONDS = 2.0
 # An offset's metadata: the watermark, and the last record's time. Other programs may write something else.
 _TIMES = re.compile(r"pyshell (-inf|[-+.e0-9]+) (-inf|[-+.e0-9]+)")
+_CALLBACK = re.compile(r"logger|on_commit|.*_cb")
 
 
 class KafkaStamper(Stamper):
@@ -42,7 +43,7 @@ class KafkaStamper(Stamper):
         from confluent_kafka.admin import AdminClient
 
         # The consumer reports what goes wrong, and this client would only warn of the consumer's settings.
-        quiet = {key: value for key, value in config.items() if key != "logger" and not key.endswith("_cb")}
+        quiet = {key: value for key, value in config.items() if not _CALLBACK.fullmatch(key)}
         oauth = {key: config[key] for key in config.keys() & {"oauth_cb"}}
         self._admin = AdminClient({**quiet, **oauth, "log_level": 0})
         threading.Thread(

@@ -1,5 +1,6 @@
 """What spouts send for the stateful bolts below them. The Kafka tests use a real broker."""
 
+import socket
 from contextlib import suppress
 
 import pytest
@@ -80,6 +81,14 @@ class Times(KafkaSpout):
 
 def consumer(kafka, topic, **settings):
     return wired(Times(kafka.servers, topic, group=topic), **settings)
+
+
+def test_a_callback_that_only_a_consumer_takes_is_kept_from_the_admin_client():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        spout = Times(f"127.0.0.1:{silent.getsockname()[1]}", "topic", "group", {"on_commit": print})
+        with wired(spout) as harness:
+            harness.wait_until(lambda: spout._storm.policy.is_reading, 10)
+            assert not harness.errors
 
 
 def read(harness, count):
