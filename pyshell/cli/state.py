@@ -12,6 +12,7 @@ from rich.table import Table
 
 from pyshell.cli.terminal import console, plain
 from pyshell.errors import UsageError
+from pyshell.state.aggregating import AggregatingBolt
 from pyshell.state.catalog import StoredBolt, bolt_names, connect
 from pyshell.state.database import Row
 from pyshell.state.format import as_key
@@ -87,14 +88,26 @@ def _find(stored: StoredBolt, bolt: str, text: str) -> list[Row]:
         keys.append(json.loads(text))
     rows = [row for key in keys for row in stored.row([key])]
     # A key such as a date or a Decimal can be told only by how it is printed.
-    rows = rows or [row for row in stored.rows() if _shown_key(row[0]) in keys]
+    rows = rows or [row for row in stored.rows() if _shown_key(row[0]) in keys or _is_window(row, keys)]
     if not rows:
         raise UsageError(f"{bolt!r} has no state for the key {text}.")
     return rows
 
 
+def _is_window(row: Row, keys: list[Any]) -> bool:
+    """A window is stored under its key's fields and its end."""
+    fields = json_form(row[0])
+    if not (fields and isinstance(fields[-1], float) and _shown(fields[:-1]) in keys):
+        return False
+    return isinstance(value := json_form(row[1]), dict) and list(value) == [AggregatingBolt._KIND]
+
+
 def _shown_key(spelling: bytes) -> Any:
-    key = as_key(json_form(spelling))
+    return _shown(json_form(spelling))
+
+
+def _shown(fields: list[Any]) -> Any:
+    key = as_key(fields)
     return list(key) if isinstance(key, tuple) else key
 
 

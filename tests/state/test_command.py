@@ -28,6 +28,16 @@ class Keeps(pyshell.StatefulBolt):
         self.set_timer(2e9, event_time=True)
 
 
+class Counts(pyshell.AggregatingBolt):
+    window_seconds = 60
+
+    def add(self, state, tup):
+        return (state or 0) + 1
+
+    def on_window(self, start, end, state):
+        pass
+
+
 @pytest.fixture
 def state(url):
     def run(*argv, answer=None, status=0):
@@ -70,6 +80,14 @@ def test_show_prints_all_keys_or_one_as_json_without_the_users_classes(state, fi
     for line in LINES:
         assert json.loads(state("show", "test", "bolt", str(line["key"]))) == line
     assert "no state for the key bob" in state("show", "test", "bolt", "bob", status=1)
+
+
+def test_show_finds_the_open_windows_of_a_key(state, url):
+    harness = StatefulHarness(Counts(), ["key", "at"], "key", time_field="at", state=url)
+    for row in (["ann", 5], ["ann", 65], ["bob", 5]):
+        harness.feed(row)
+    lines = map(json.loads, state("show", "test", "bolt", "ann").splitlines())
+    assert [line["key"] for line in lines] == [["ann", 60], ["ann", 120]]
 
 
 def test_clear_asks_first_and_fences_a_running_task(state, url):
