@@ -63,6 +63,15 @@ def test_a_refused_emit_holds_nothing_back_and_its_error_hides_the_stamp(values,
     assert pulse(harness)["spout/file"][0] == 2
 
 
+@pytest.mark.parametrize(("stream", "warned"), [("default", True), ("dead", False)])
+def test_a_position_that_is_emitted_twice_on_one_stream_is_warned_of(stream, warned):
+    spout = Manual()
+    harness = wired(spout)
+    spout.emit([1], Position("file", 0))
+    spout.emit([2], Position("file", 0), stream=stream)
+    assert ("one Position twice" in str(harness.logs)) == warned
+
+
 @pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
     with Kafka(tmp_path_factory.mktemp("kafka")) as broker:

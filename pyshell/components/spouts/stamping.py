@@ -8,7 +8,7 @@ from typing import Any
 
 from pyshell.components.settings import SECONDS, SECONDS_FROM_0, check_settings
 from pyshell.components.spouts.sequences import Sequences, Ticket, unix_seconds
-from pyshell.components.stamps import PULSE_STREAM, STAMPS_KEY, Report, as_row, encode_for
+from pyshell.components.stamps import PULSE_STREAM, STAMPS_KEY, Position, Report, as_row, encode_for
 from pyshell.protocol.routes import Route
 from pyshell.protocol.wire import Encoded
 
@@ -25,6 +25,7 @@ class Stamper:
         self._needed = session.handshake.conf[STAMPS_KEY].get("needed", ())
         self._last_pulse: list[Report] | None = None
         self._pulse_at = self._repeat_at = -math.inf
+        self._last_positions: dict[str, Position] = {}
 
     def check_settings(self) -> None:
         check_settings(self._spout, lag=SECONDS_FROM_0, idle_after=SECONDS)
@@ -41,10 +42,21 @@ class Stamper:
             seconds = unix_seconds(values[fields.index(spout.time_field)], "The event time")
         ticket = self.open(message_id, origin, seconds)
         try:
-            return encode_for(route, values, ticket), ticket
+            encoded = encode_for(route, values, ticket)
         except BaseException:
             ticket.close()
             raise
+        if isinstance(message_id, Position) and route.stream in self._needed:
+            self._note_position(route.stream, message_id)
+        return encoded, ticket
+
+    def _note_position(self, stream: str, position: Position) -> None:
+        if self._last_positions.get(stream) == position:
+            self.cache.session.reporter.warn_once(
+                f"{type(self._spout).__name__} emits one Position twice on the stream {stream!r}, so a "
+                "stateful bolt may drop the second as a repeat. Emit a record once, and split it in a bolt."
+            )
+        self._last_positions[stream] = position
 
     def open(self, message_id: Any, origin: Any, seconds: float | None) -> Ticket:
         return self.sequences.open(message_id, seconds)
