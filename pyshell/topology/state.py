@@ -216,6 +216,10 @@ def _connect_pulses(bolt: Node, above: list[Input]) -> None:
         time_field = getattr(spout.component, "time_field", None)
         for each in above:
             fields = spout.streams[each.stream].fields[:-1] if each.source is spout else None
+            # A dead letter has its message's time, whatever its own fields are called.
+            is_dead = each.stream == getattr(spout.component, "dead_letter_stream", None)
+            if is_dead and any(time_field in stream.fields for stream in spout.streams.values()):
+                continue
             if time_field is not None and fields is not None and time_field not in fields:
                 raise UsageError(
                     f"{spout} has the time_field {time_field!r}, but its stream {each.stream!r} has: "

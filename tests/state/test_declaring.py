@@ -93,6 +93,14 @@ def test_inputs_that_would_break_the_promise_are_refused_at_their_line(topology,
         topology.bolt("totals", StatefulBolt(), inputs)
 
 
+def test_dead_letters_need_no_field_with_the_name_of_the_time_field(topology):
+    outputs = ["key", "time", Stream(["value", "other", "reason"], "dead")]
+    spout = emitting(ReliableSpout, outputs=outputs, time_field="time", dead_letter_stream="dead")
+    orders = topology.spout("orders", spout)
+    topology.bolt("reasons", StatefulBolt(), orders.fields("reason", stream="dead"))
+    assert stamped(topology) == {"orders"}
+
+
 def test_a_direct_stream_is_refused(topology, orders):
     with pytest.raises(UsageError, match="direct stream"):
         topology.bolt(
