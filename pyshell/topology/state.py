@@ -225,6 +225,7 @@ def _connect_pulses(bolt: Node, above: list[Input]) -> None:
                     f"{spout} has the time_field {time_field!r}, but its stream {each.stream!r} has: "
                     f"{', '.join(fields)}"
                 )
-        plan["sources"][spout.name] = [is_outbox or time_field is not None, is_outbox]
+        timed = _plan(spout)["timed"] = is_outbox or time_field is not None
+        plan["sources"][spout.name] = [timed, is_outbox]
         spout.streams[PULSE_STREAM] = Stream(["reports"], PULSE_STREAM)
         bolt.inputs += (spout.all(stream=PULSE_STREAM),)

@@ -7,10 +7,11 @@ import pytest
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from pyshell import Position, ReliableSpout, Stream, UsageError
+from pyshell import Position, ReliableSpout, StatefulBolt, Stream, Topology, UsageError
 from pyshell.components.stamps import PULSE_STREAM, STAMP_FIELD, STAMPS_KEY
 from pyshell.sources import KafkaSpout
 from pyshell.testing import SpoutHarness
+from pyshell.topology.state import connect_state
 from tests.support import wait_until
 from tests.support.brokers import Kafka
 
@@ -70,6 +71,21 @@ def test_a_position_that_is_emitted_twice_on_one_stream_is_warned_of(stream, war
     spout.emit([1], Position("file", 0))
     spout.emit([2], Position("file", 0), stream=stream)
     assert ("one Position twice" in str(harness.logs)) == warned
+
+
+def test_a_time_field_that_the_bolts_were_not_told_of_is_refused():
+    class Late(Manual):
+        outputs = ["time"]
+
+        def initialize(self, *_):
+            self.time_field = "time"
+
+    topology = Topology("test")
+    spout = topology.spout("spout", Late())
+    topology.bolt("bolt", StatefulBolt(), spout.global_())
+    connect_state(topology)
+    with pytest.raises(UsageError, match="not in initialize"):
+        SpoutHarness(Late(), config=spout.config)
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from typing import Any
 from pyshell.components.settings import SECONDS, SECONDS_FROM_0, check_settings
 from pyshell.components.spouts.sequences import Sequences, Ticket, unix_seconds
 from pyshell.components.stamps import PULSE_STREAM, STAMPS_KEY, Position, Report, as_row, encode_for
+from pyshell.errors import UsageError
 from pyshell.protocol.routes import Route
 from pyshell.protocol.wire import Encoded
 
@@ -29,6 +30,12 @@ class Stamper:
 
     def check_settings(self) -> None:
         check_settings(self._spout, lag=SECONDS_FROM_0, idle_after=SECONDS)
+        plan = self.cache.session.handshake.conf[STAMPS_KEY]
+        if self._spout.time_field is not None and plan.get("timed") is False:
+            raise UsageError(
+                f"{type(self._spout).__name__} had no time_field when it was declared, so the bolts below it "
+                "would go by the clock: set it on the class or in __init__, not in initialize."
+            )
 
     def encode(
         self, route: Route, values: Any, message_id: Any, origin: Any
