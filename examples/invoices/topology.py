@@ -1,12 +1,13 @@
 """Prices orders and prints the invoices. Dataclasses, Decimals and datetimes travel as they are."""
 
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import pyshell
-from pyshell import Bolt, SourceSpout, Topology
+from pyshell import Bolt, SourceSpout, Topology, Tuple
 
 CENT = Decimal("0.01")
 
@@ -35,7 +36,7 @@ class Order:
 class Orders(SourceSpout):
     outputs = ["customer", "order"]
 
-    def source(self):
+    def source(self) -> Iterator[list[object]]:
         opening = datetime(2025, 3, 1, 9, tzinfo=timezone.utc)
         for number, customer in enumerate(["Ana", "Bo", "Chen"], 1):
             lines = [
@@ -48,14 +49,15 @@ class Orders(SourceSpout):
 class Price(Bolt):
     outputs = ["customer", "total", "due"]
 
-    def process(self, tup):
+    def process(self, tup: Tuple) -> None:
         order: Order = tup["order"]
-        total = sum(line.price * line.quantity * (1 + line.tax.value) for line in order.lines)
+        amounts = [line.price * line.quantity * (1 + line.tax.value) for line in order.lines]
+        total = sum(amounts, Decimal(0))
         self.emit([tup["customer"], total.quantize(CENT), order.placed.date() + timedelta(days=30)])
 
 
 class Print(Bolt):
-    def process(self, tup):
+    def process(self, tup: Tuple) -> None:
         due: date = tup["due"]
         print(f"{tup['customer']} owes {tup['total']} by {due:%d %B %Y}")
 

@@ -1,11 +1,12 @@
 """Serves a scikit-learn model as the DRPC function `predict`."""
 
 import json
+from typing import Any
 
-from sklearn.datasets import load_iris
-from sklearn.linear_model import LogisticRegression
+from sklearn.datasets import load_iris  # type: ignore[import-untyped]
+from sklearn.linear_model import LogisticRegression  # type: ignore[import-untyped]
 
-from pyshell import BatchingBolt, Bolt, Topology
+from pyshell import BatchingBolt, Bolt, Context, Topology, Tuple
 
 
 class Parse(Bolt):
@@ -13,7 +14,7 @@ class Parse(Bolt):
 
     outputs = ["sizes", "return-info"]
 
-    def process(self, tup):
+    def process(self, tup: Tuple) -> None:
         try:
             sizes = [float(word) for word in tup["args"].split(",")]
         except ValueError:
@@ -28,11 +29,11 @@ class Predict(BatchingBolt):
     batch_size = 64
     secs_between_batches = 0.002
 
-    def initialize(self, conf, context):
+    def initialize(self, conf: dict[str, Any], context: Context) -> None:
         iris = load_iris()
         self.model = LogisticRegression(max_iter=500).fit(iris.data, iris.target_names[iris.target])
 
-    def process_batch(self, key, tups):
+    def process_batch(self, key: None, tups: list[Tuple]) -> None:
         chances = self.model.predict_proba([tup["sizes"] for tup in tups])
         for tup, row in zip(tups, chances, strict=True):
             answer = {"species": self.model.classes_[row.argmax()], "chance": round(row.max(), 2)}

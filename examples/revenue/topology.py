@@ -51,7 +51,8 @@ class PerMinute(AggregatingBolt):
         return Decimal(0)
 
     def add(self, total: Decimal, tup: Tuple) -> Decimal:
-        return total + tup["amount"]
+        amount: Decimal = tup["amount"]
+        return total + amount
 
     def on_window(self, start: float, end: float, total: Decimal) -> None:
         self.emit([self.key, int(start), total])
