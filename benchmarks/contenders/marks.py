@@ -2,7 +2,7 @@
 
 import json
 import os
-import resource
+import re
 import time
 from pathlib import Path
 
@@ -11,6 +11,8 @@ PLAN = json.loads((FOLDER / "plan.json").read_text())
 
 
 def mark(record, total):
-    noted = {"at": time.time(), "kb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, "total": total}
+    # Not ru_maxrss, which starts at the peak of the parent process.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    noted = {"at": time.time(), "kb": int(peak), "total": total}
     (FOLDER / "partial").write_text(json.dumps(noted))
     (FOLDER / "partial").rename(FOLDER / f"{record}.json")
