@@ -92,12 +92,11 @@ class Process:
         try:
             try:
                 self._set_up()
-                loop = load(session.handshake.context.component_id)._attach(session)
-                loop.start()
-                if patched := green_threads_problem():
-                    if session.launched:  # An orderly end would wait on patched locks, and can abort.
-                        self._end_at_once(patched)
-                    session.reporter.warn_once(patched)  # A script that manages all the same goes on.
+                try:
+                    loop = load(session.handshake.context.component_id)._attach(session)
+                    loop.start()
+                finally:  # From Python 3.13 on, the patching can make the start itself fail.
+                    self._check_threads()
                 self._loop = loop
                 while True:
                     loop.step()
@@ -129,6 +128,12 @@ class Process:
         watchdog = Watchdog(session, self._dump_to, self._end_at_once)
         threading.Thread(target=session.outbox.flush_in_background, name="pyshell-flush", daemon=True).start()
         threading.Thread(target=self._watch, args=(watchdog,), name="pyshell-watchdog", daemon=True).start()
+
+    def _check_threads(self) -> None:
+        if patched := green_threads_problem():
+            if self._session.launched:  # An orderly end would wait on patched locks, and can abort.
+                self._end_at_once(patched)
+            self._session.reporter.warn_once(patched)  # A script that manages all the same goes on.
 
     def _watch(self, watchdog: Watchdog) -> None:
         session = self._session
