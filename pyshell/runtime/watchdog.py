@@ -33,10 +33,15 @@ class Watchdog:
         self._progress = self._writes = -1
         self._checked_at = self._written_at = session.clock()
         self._stuck_for = 0.0
+        # Now, since C code may take the GIL before the first check.
+        self._postpone_dump()
+
+    def _postpone_dump(self) -> None:
+        faulthandler.dump_traceback_later(0.8 * self._heartbeat_timeout, file=self._dump_to)
 
     def check(self) -> None:
         session, outbox, now = self._session, self._session.outbox, self._session.clock()
-        faulthandler.dump_traceback_later(0.8 * self._heartbeat_timeout, file=self._dump_to)
+        self._postpone_dump()
         if not session.busy or session.progress != self._progress:
             self._progress, self._stuck_for = session.progress, 0.0
         elif not (outbox.writing or session.loop_thread in session.inbox.awaited_by):
