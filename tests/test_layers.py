@@ -39,7 +39,8 @@ def test_there_is_no_import_cycle():
 
 
 def test_importing_pyshell_loads_no_codec_or_client_that_a_worker_may_lack_or_not_need():
-    script = "import sys, pyshell; print(*sys.modules)"
+    # On Python 3.14, `logging` itself loads `inspect`.
+    script = "import sys, logging; before = {*sys.modules}; import pyshell; print(*{*sys.modules} - before)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     heavy = {"ormsgpack", "sqlite3", "psycopg", "asyncio", "thriftpy2", "click", "inspect", "socket"}
     assert heavy.isdisjoint(loaded.split())
