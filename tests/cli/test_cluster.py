@@ -126,6 +126,7 @@ def settings(cluster, name):
     return {key: value for key, value in config.items() if key not in ("storm.id", "topology.workers")}
 
 
+@pytest.mark.long
 def test_a_replace_that_fails_leaves_the_old_topology_running_or_brings_it_back(cluster, tmp_path):
     with cluster.watching("kept") as run:
         first = json.loads(succeeded(submit(cluster, "kept", tmp_path, "--json")).stdout)

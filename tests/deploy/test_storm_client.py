@@ -31,7 +31,9 @@ def export(cluster, folder, *hosts):
     return jar, flux
 
 
-@pytest.mark.parametrize("hosts", [[], ["--stock-hosts"]], ids=["our hosts", "stock hosts"])
+@pytest.mark.parametrize(
+    "hosts", [[], pytest.param(["--stock-hosts"], marks=pytest.mark.long)], ids=["our hosts", "stock hosts"]
+)
 def test_the_flux_export_runs_as_the_submitted_topology_does(cluster, tmp_path, hosts):
     jar, flux = export(cluster, tmp_path, *hosts)
     with cluster.watching(tmp_path.name) as run:
@@ -131,6 +133,7 @@ def hosted_jar(cluster, tmp_path_factory):
     return Path(shutil.make_archive(root, "zip", root)).rename(project / "hosted.jar")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("language", ["java", "flux"])
 def test_a_topology_names_our_hosts_as_the_manual_says(cluster, hosted_jar, language):
     main = ["Hosted"] if language == "java" else [FLUX, "--remote", hosted_jar.with_name("words.yaml")]
