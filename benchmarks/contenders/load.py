@@ -91,4 +91,4 @@ class Load:
             yield self._take(1)
         yield from self._drain()
         save("spout.json", {"rate": rate, "sent": self.sent, "latencies": self.latencies})
-        yield [("last", [LAST_WORD, *ROWS[0][1:]])]
+        yield [("last", sendable([LAST_WORD, *ROWS[0][1:]]))]

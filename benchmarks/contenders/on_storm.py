@@ -18,9 +18,7 @@ def component(role, ours):
     return ShellComponent(PEER, role, outputs=ours.outputs)
 
 
-# The slowest contenders take more than the default timeout for 1,000 pending vectors.
-config = {"topology.testing.always.try.serialize": False, "topology.message.timeout.secs": 300}
-topology = Topology("benchmark", config)
+topology = Topology("benchmark", {"topology.testing.always.try.serialize": False})
 if WORK == "words":
     sentences = topology.spout("spout", component("spout", Sentences()))
     words = topology.bolt("split", component("split", Split()), inputs=sentences.shuffle())
