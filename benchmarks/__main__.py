@@ -7,7 +7,7 @@ import click
 from benchmarks import async_bolt, chart, drpc, pipes, real_storm, state, windows
 from benchmarks.setting import HERE, RELEASED, alternate, print_table
 
-OVER_PIPES = ["pyshell", "no checks", "pystorm", "storm.py"]
+OVER_PIPES = ["pyshell", RELEASED, "no checks", "pystorm", "storm.py"]
 
 
 def on_storm(work, rounds):
