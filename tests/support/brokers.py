@@ -104,7 +104,7 @@ class Kafka(Broker):
         file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         java = [jvm.java(), *QUICK_JVM, "-Xmx512m", "-cp", jvm.classpath(locked("kafka"))]
         storage = ["kafka.tools.StorageTool", "format", "-t", "cHlzaGVsbC10ZXN0cy0wMQ", "-c", file]
-        subprocess.run([*java, *storage], check=True, cwd=home)
+        subprocess.run([*java, *storage], check=True, cwd=home, stdout=subprocess.DEVNULL)
         self.commands = [[*java, "kafka.Kafka", file]]
 
     def config(self, **more):
